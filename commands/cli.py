@@ -1,0 +1,103 @@
+"""The `tapetum` command. Nothing heavy is imported until a command runs."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from core.config import Request, compose, to_yaml
+from core.console import is_first_rank, quieten_libraries
+from core.errors import Ending, Stopped, UserError, suggest
+from core.launchers import own_place
+from core.signals import SCHEDULER_SIGNALS
+
+COMMANDS = {
+    "train": ("Train a model, or continue the run of the same command.", "dataset=gen1 model=rvt dataset.path=DIR"),
+    "evaluate": ("Score a checkpoint, or saved predictions.", "checkpoint=FILE [dataset.path=DIR] [use_test_set=1]"),
+    "preprocess": ("Convert raw recordings into a dataset.", "dataset=gen1 source=RAW output=DIR"),
+}
+INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; see `{self.prog} --help`")
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    purpose, example = COMMANDS[command]
+    parser = _Parser(f"tapetum {command}", description=purpose, epilog=f"example: tapetum {command} {example}")
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="settings; --cfg lists them all")
+    parser.add_argument(
+        "-c", "--cfg", nargs="?", const="job", choices=["job"], help="print the resolved config and stop"
+    )
+    parser.add_argument("--resolve", action="store_true", help=argparse.SUPPRESS)  # Hydra's flag; --cfg always does.
+    parser.add_argument("-cd", "--config-dir", action="append", default=[], metavar="DIR", help="more config files")
+    return parser
+
+
+def _overview() -> str:
+    lines = [f"  {name:<12}{purpose}" for name, (purpose, _) in COMMANDS.items()]
+    return "\n".join(["usage: tapetum COMMAND [key=value ...]", "", *lines, "", "More: tapetum COMMAND --help"])
+
+
+def execute(words: Sequence[str]) -> None:
+    if not words or words[0] in ("-h", "--help", "help"):
+        print(_overview())
+        return
+    command = words[0]
+    if command not in COMMANDS:
+        raise UserError(f"{command}: no such command; {suggest(command, COMMANDS)}")
+    arguments = _parser(command).parse_intermixed_args(words[1:])
+    request = Request(command, arguments.overrides, arguments.config_dir)
+    if request.value("checkpoint") is None:
+        compose(request)  # Reports a mistyped key at once, before the seconds that PyTorch takes to import.
+    module = importlib.import_module(f"commands.{command.replace('-', '_')}")
+    config = getattr(module, "configure", compose)(request)
+    if arguments.cfg:
+        print(to_yaml(config.values), end="")
+    else:
+        module.run(config)
+
+
+def exit_status(action: Callable[[], None]) -> int:
+    """Run `action`, and turn an ending into one line and a status. Bugs keep their traceback."""
+    try:
+        action()
+    except Ending as ending:
+        if str(ending) and (is_first_rank() or not ending.on_all_ranks):
+            kind = "" if isinstance(ending, Stopped) else "error: "
+            where = "" if is_first_rank() else f"rank {own_place().rank}: "
+            with suppress(OSError):
+                print(kind + where + " ".join(str(ending).splitlines()), file=sys.stderr, flush=True)
+        return ending.status
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return INTERRUPTED
+    return 0
+
+
+def prepare_process() -> None:
+    quieten_libraries()
+    os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # So that hardware.gpus counts as nvidia-smi does.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would compete with PyTorch's and the workers.
+
+
+def main(words: Sequence[str] | None = None) -> NoReturn:
+    given = sys.argv[1:] if words is None else words
+    if "train" in given[:1]:  # A signal during start-up waits until the run can answer it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, SCHEDULER_SIGNALS)
+    prepare_process()
+    sys.exit(exit_status(lambda: execute(given)))
+
+
+def launch(command: str) -> NoReturn:
+    main([command, *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

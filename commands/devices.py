@@ -1,0 +1,113 @@
+"""Choosing devices, precision, threads and workers for this machine."""
+
+import os
+from dataclasses import dataclass
+
+import torch
+
+from core.console import warn
+from core.errors import UserError
+from core.launchers import Place, own_place
+from core.parallel import usable_cores
+from core.settings import Hardware, Settings
+from data.steps import Loading
+
+
+@dataclass(frozen=True)
+class Devices:
+    gpus: tuple[int, ...]  # This node's, one for each local rank. Empty on a CPU.
+    place: Place
+    ranks_to_start: int  # Above 1 if this process should start the ranks instead of being one.
+
+    @property
+    def kind(self) -> str:
+        return "cuda" if self.gpus else "cpu"
+
+    @property
+    def own(self) -> torch.device:
+        return (
+            torch.device("cuda", self.gpus[self.place.local_rank % len(self.gpus)])
+            if self.gpus
+            else torch.device("cpu")
+        )
+
+    @property
+    def cores(self) -> int:
+        """This rank's share."""
+        if self.place.world_size > 1 and "WORLD_SIZE" not in os.environ and "SLURM_CPUS_PER_TASK" in os.environ:
+            return min(int(os.environ["SLURM_CPUS_PER_TASK"]), usable_cores())
+        return max(usable_cores() // self.place.local_size, 1)
+
+    def describe(self) -> str:
+        name = torch.cuda.get_device_name(self.own) if self.gpus else f"CPU, {torch.get_num_threads()} threads"
+        return name if self.place.world_size == 1 else f"{self.place.world_size} ranks, each {name}"
+
+
+def choose_devices(hardware: Hardware) -> Devices:
+    place, available = own_place(), torch.cuda.device_count() if torch.cuda.is_available() else 0
+    started = place.world_size > 1
+    if hardware.device == "gpu" and not available:
+        raise UserError(
+            "hardware=gpu: PyTorch sees no GPU; check the driver and the job's allocation, or use hardware=cpu"
+        )
+    if hardware.processes > 1 and hardware.device == "gpu":
+        raise UserError("hardware.processes counts ranks on a CPU; for several GPUs use hardware.gpus=[0,1]")
+    if hardware.device == "cpu" or not available or hardware.processes > 1:
+        if hardware.dist_backend == "nccl" and (started or hardware.processes > 1):
+            raise UserError("hardware.dist_backend=nccl needs GPUs; use gloo")
+        return Devices((), place, 1 if started else hardware.processes)
+    # A scheduler shows each task either all of the node's GPUs or its own alone.
+    gpus = hardware.gpus or tuple(range(available if started else 1))
+    if max(gpus) >= available:
+        raise UserError(f"hardware.gpus={list(gpus)}: these are indices, not a count; use 0 to {available - 1}")
+    if place.local_rank >= len(gpus) and (hardware.gpus or available > 1):
+        raise UserError(
+            f"{place.local_rank + 1} or more ranks on this node share GPUs {list(gpus)}; start one for each GPU"
+        )
+    return Devices(gpus, place, 1 if started else len(gpus))
+
+
+def cpu_has_bf16() -> bool:
+    """Emulated bf16 is slower than float32."""
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+def choose_precision(wanted: str, devices: Devices) -> str:
+    if wanted == "32":
+        return wanted
+    if devices.gpus:
+        return "bf16" if wanted == "bf16" and torch.cuda.is_bf16_supported() else "16"
+    return "bf16" if cpu_has_bf16() else "32"
+
+
+def set_up_process(settings: Settings, devices: Devices) -> None:
+    hardware, reproduce = settings.hardware, settings.reproduce
+    if hardware.gpus and not devices.gpus:
+        warn(f"hardware.gpus={list(hardware.gpus)} is set, but this runs on the CPU (hardware=gpu would refuse to)")
+    wanted = settings.training.precision
+    if wanted not in ("auto", chosen := choose_precision(wanted, devices)):
+        warn(f"training.precision={wanted} does not suit this device; using {chosen}")
+    if hardware.threads or (devices.place.world_size > 1 and "OMP_NUM_THREADS" not in os.environ):
+        torch.set_num_threads(hardware.threads or devices.cores)
+    if hardware.share_by_files:
+        torch.multiprocessing.set_sharing_strategy("file_system")
+    if devices.gpus:
+        torch.cuda.set_device(devices.own)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = reproduce.tf32 and bool(devices.gpus)
+
+
+def plan_loading(settings: Settings, devices: Devices) -> Loading:
+    # On a CPU the model wants nearly every core for itself.
+    spare = devices.cores - 1 if devices.gpus else devices.cores // 8
+    workers = settings.hardware.num_workers
+    return Loading(
+        seed=settings.seed,
+        rank=devices.place.rank,
+        world_size=devices.place.world_size,
+        train_batch_size=settings.batch_size.train,
+        eval_batch_size=settings.batch_size.eval,
+        train_workers=min(spare, 6) if workers.train is None else workers.train,
+        eval_workers=min(spare, 2) if workers.eval is None else workers.eval,
+        pin_memory=bool(devices.gpus),
+        max_unreadable_share=settings.training.max_unreadable_share,
+    )

@@ -1,0 +1,106 @@
+"""`tapetum evaluate`: score a checkpoint on a split, or saved predictions against saved labels."""
+
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from callbacks.progress import ScoringProgress
+from callbacks.seeding import Seeding
+from commands.devices import Devices, choose_devices, plan_loading, set_up_process
+from commands.inherit import with_checkpoint, with_data
+from commands.jobs import run_ranks
+from commands.recipe import build_data, build_model, check_recipe
+from commands.rendezvous import connected
+from commands.report import show_scores
+from commands.trainer import make_trainer
+from core.build import parse
+from core.checkpoint import RECORD_KEY, bare_weights, read_checkpoint
+from core.config import Config, Request, compose
+from core.console import is_first_rank, say, warn
+from core.downloads import locate
+from core.errors import UserError
+from core.files import make_folder, write_json
+from core.identity import short_hash
+from core.protocols import QualifiesScores, ScoresFiles, Split
+from core.run_folder import RunFolder
+from core.settings import Settings
+from core.signals import STOP_SIGNALS
+from core.weights import load_weights
+from data.steps import Loading, StepDataModule
+
+
+@dataclass(frozen=True)
+class EvaluateSettings(Settings):
+    use_test_set: bool
+    output: Path | None
+    predictions: Path | None
+    labels: Path | None
+
+
+def configure(request: Request) -> Config:
+    request = with_checkpoint(request, "checkpoint", ("dataset", "model", "validation", "reproduce", "seed", "demo"))
+    config = compose(request)
+    given = [bool(config.values[key]) for key in ("checkpoint", "predictions", "labels")]
+    if given not in ([True, False, False], [False, True, True]):
+        raise UserError("give either checkpoint=FILE, or predictions=DIR and labels=DIR")
+    request.inherited.get("validation", {}).pop("limit_val_batches", None)  # A score covers the whole split.
+    return with_data(request, demo_allowed=False) if config.values["checkpoint"] else config
+
+
+def run(config: Config) -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)  # There is nothing to save, so signals just end it.
+    settings = parse(EvaluateSettings, config.values)
+    check_recipe(config)
+    output = (
+        settings.output or settings.runs_dir / "evaluate" / f"{config.choices['dataset']}_{short_hash(config.values)}"
+    )
+    if RunFolder(output).record_file.exists():
+        raise UserError(f"output={output} is a run folder, whose results.json is the training's; choose another")
+    if settings.predictions and settings.labels:
+        model = build_model(settings, build_data(config.values, Loading()).spec)
+        if not isinstance(model, ScoresFiles):
+            raise UserError(f"model={config.choices['model']} cannot score files; give checkpoint=FILE")
+        scores, conditions = model.score_files(settings.predictions, settings.labels), {"labels": str(settings.labels)}
+    else:
+        devices = choose_devices(settings.hardware)
+        if devices.ranks_to_start > 1:
+            run_ranks(config, devices.ranks_to_start, None)
+            return
+        scores, conditions = _score_checkpoint(config, settings, devices, output)
+    if is_first_rank():
+        show_scores(scores, conditions)
+        make_folder(output, "output")
+        write_json(output / "results.json", conditions | scores)
+        say(f"Results   {output / 'results.json'}")
+
+
+def _score_checkpoint(
+    config: Config, settings: EvaluateSettings, devices: Devices, output: Path
+) -> tuple[dict[str, float], dict[str, Any]]:
+    split: Split = "test" if settings.use_test_set else "val"
+    if settings.validation.limit_val_batches == 0:
+        raise UserError("validation.limit_val_batches=0 leaves nothing to score; drop it")
+    set_up_process(settings, devices)
+    with connected(settings, devices) as ranks:
+        with ranks.together():
+            data = build_data(config.values, plan_loading(settings, devices))
+            model = build_model(settings, data.spec)
+            checkpoint = read_checkpoint(locate(str(settings.checkpoint), "checkpoint"))
+            load_weights(model, bare_weights(checkpoint, model.state_dict()), f"checkpoint={settings.checkpoint}")
+            for name, trained in checkpoint.get(RECORD_KEY, {}).get("spec", {}).items():
+                if trained != (now := getattr(data.spec, name, trained)) and isinstance(now, tuple | str | int | float):
+                    warn(f"the checkpoint was trained with {name} {trained}, but this dataset has {now}")
+            if isinstance(data, StepDataModule):
+                say(f"Data      {config.choices['dataset']}; {data.open([split])}")
+            make_folder(output, "output")
+        callbacks = [Seeding(settings.seed), *([ScoringProgress()] if settings.logging.progress else [])]
+        trainer = make_trainer(settings, devices, output, callbacks)
+        (trainer.test if split == "test" else trainer.validate)(model, datamodule=data, verbose=False)
+    conditions: dict[str, Any] = {
+        "split": split,
+        **(model.score_settings() if isinstance(model, QualifiesScores) else {}),
+    }
+    conditions |= {"demo": True} if settings.demo else {}
+    conditions |= {"limit_val_batches": limit} if (limit := settings.validation.limit_val_batches) else {}
+    return {name: float(value) for name, value in trainer.callback_metrics.items()}, conditions

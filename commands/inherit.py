@@ -1,0 +1,84 @@
+"""Config layers that depend on files: a checkpoint's settings, and the demo where there is no data."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from core.build import build, convert, user_path
+from core.checkpoint import RECORD_KEY, Recognised, bare_weights, read_checkpoint
+from core.config import Config, Request, compose, group_options
+from core.downloads import locate
+from core.errors import UserError
+
+DATASETS = Path("datasets")
+
+
+def _plain(values: Any) -> Any:
+    """Drop `_target_` and its kin: what gets built is for config files to say, never for a checkpoint."""
+    if isinstance(values, Mapping):
+        return {key: _plain(value) for key, value in values.items() if not str(key).startswith("_")}
+    return [_plain(value) for value in values] if isinstance(values, list | tuple) else values
+
+
+def _recognise(checkpoint: Mapping[str, Any], request: Request) -> Recognised:
+    for name in group_options(request, "official"):
+        node = compose(Request(f"official/{name}", [], request.config_dirs)).values["official"]
+        if recognised := build(node, f"official/{name}")(bare_weights(checkpoint)):
+            return recognised
+    return Recognised({}, {})
+
+
+def with_checkpoint(request: Request, key: str, sections: Sequence[str]) -> Request:
+    """Take the `sections` of the config from the file that `key` names, or what its shapes give away."""
+    source = request.value(key)
+    if source is None:
+        return request
+    checkpoint = read_checkpoint(locate(source, key))
+    record = checkpoint.get(RECORD_KEY)
+    if record and sections and request.value("dataset") in (None, record["choices"]["dataset"]):
+        choices, values = record["choices"], _plain({name: record["config"][name] for name in sections})
+        saved_path = values.get("dataset", {}).get("path")
+        if request.value("dataset.path") or (saved_path and not Path(saved_path).exists()):
+            values.get("dataset", {}).pop("path", None)
+            values.pop("demo", None)
+    else:
+        choices, values = _recognise(checkpoint, request)
+        choices |= record["choices"] if record else {}
+    typed, saved = request.value("model"), choices.get("model")
+    if typed and saved and typed != saved and _model_class(request, typed) != _model_class(request, saved):
+        values = {name: section for name, section in values.items() if name != "model"}
+    return replace(request.with_defaults(**choices), inherited=values)
+
+
+def _model_class(request: Request, name: str) -> str:
+    return compose(Request(request.command, [f"model={name}"], request.config_dirs)).values["model"]["_target_"]
+
+
+def with_data(request: Request, *, demo_allowed: bool) -> Config:
+    """Compose, with `datasets/<name>` for a missing `dataset.path`, or failing that the demo."""
+    config = compose(request)
+    values = config.values
+    dataset, demo = values["dataset"], convert(values["demo"], bool | None, "demo")
+    if "path" not in dataset or values["debug"]["fake_data"] or (dataset["path"] is not None and not demo):
+        return config
+    if not demo:
+        default = DATASETS / str(dataset.get("name", config.choices["dataset"]))
+        if default.is_symlink() or (default.is_dir() and any(default.iterdir())):
+            return compose(_overriding(request, "dataset.path", str(default)))
+        if not demo_allowed or demo is False:
+            raise UserError(f"there is no data in {default}; give dataset.path=DIR")
+        if "SLURM_JOB_ID" in os.environ:
+            raise UserError(f"there is no data in {default}; give dataset.path=DIR, or ask for the demo with demo=true")
+    if "cpu_small" not in group_options(request, f"experiment/{config.choices['dataset']}"):
+        raise UserError(f"dataset={config.choices['dataset']} has no demo; give dataset.path=DIR")
+    small = [f"/experiment/{config.choices['dataset']}/cpu_small@_global_", "_self_"]
+    request = _overriding(replace(request, inherited={"defaults": small, **request.inherited}), "demo", "true")
+    if dataset["path"] is None:
+        return compose(_overriding(request, "dataset.path", str(DATASETS / "demo" / config.choices["dataset"])))
+    return compose(_overriding(request, "dataset.path", str(user_path(dataset["path"]))))
+
+
+def _overriding(request: Request, key: str, value: str) -> Request:
+    return replace(request, derived=[*request.derived, f"{key}={value}"])

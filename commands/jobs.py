@@ -1,0 +1,107 @@
+"""Running a resolved config in fresh processes: `python -m commands.jobs FILE` is one rank or one trial."""
+
+import importlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO, Any
+
+import yaml
+
+from commands.cli import exit_status, prepare_process
+from core.config import Config, Request, to_yaml
+from core.errors import Ending, RunFailure, Stopped, UserError
+from core.parallel import exit_with_parent
+from core.provenance import SOURCE_ROOT
+from core.signals import StopRequest, stop_signals_blocked
+
+PARENT = "TAPETUM_PARENT"
+GRACE_SECONDS = 5  # For the other ranks to end by themselves once one has failed.
+
+
+def save_job(config: Config, path: Path) -> None:
+    path.write_text(to_yaml(asdict(config)), encoding="utf-8")
+
+
+def load_job(path: Path) -> Config:
+    saved = yaml.safe_load(path.read_text(encoding="utf-8"))
+    return Config(saved["values"], saved["choices"], Request(**saved["request"]))
+
+
+def start_job(path: Path, environment: Mapping[str, str], output: IO[Any] | None = None) -> subprocess.Popen[bytes]:
+    variables = {**os.environ, PARENT: str(os.getpid()), **environment}
+    if (SOURCE_ROOT / "train.py").is_file():  # A checkout, which need not be the installed one.
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SOURCE_ROOT), variables.get("PYTHONPATH")]))
+    # -P: our packages have common names, which a folder in the working directory must not shadow.
+    command = [sys.executable, "-P", "-m", "commands.jobs", str(path)]
+    with stop_signals_blocked():  # The child holds them until it can answer.
+        return subprocess.Popen(command, env=variables, stdout=output, stderr=output and subprocess.STDOUT)
+
+
+def run_ranks(config: Config, count: int, stop: StopRequest | None) -> None:
+    """Start `count` ranks on this machine and end as they do. With `stop`, pass signals on instead of dying."""
+    from commands.rendezvous import STORE_FILE
+
+    if stop:
+        stop.listen()
+    with tempfile.TemporaryDirectory(prefix="tapetum-") as folder:
+        save_job(config, Path(folder, "job.yaml"))
+        shared = {STORE_FILE: f"{folder}/store", "WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
+        shared["GLOO_SOCKET_IFNAME"] = os.environ.get("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+        ranks = [
+            start_job(Path(folder, "job.yaml"), {**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)})
+            for rank in range(count)
+        ]
+        try:
+            statuses = _wait(ranks, stop or StopRequest())
+        finally:
+            for rank in ranks:
+                rank.kill()
+                rank.wait()
+    _end_like(statuses)
+
+
+def _wait(ranks: list[subprocess.Popen[bytes]], stop: StopRequest) -> list[int | None]:
+    deadline, passed_on = float("inf"), False
+    while None in (statuses := [rank.poll() for rank in ranks]) and time.monotonic() < deadline:
+        if stop.signal_number and not passed_on:
+            passed_on = True
+            for rank in ranks:
+                rank.send_signal(stop.signal_number)
+        if any(status not in (None, 0, Stopped.status) for status in statuses):
+            deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
+        time.sleep(0.05)
+    return statuses
+
+
+def _end_like(statuses: list[int | None]) -> None:
+    for rank, status in enumerate(statuses):
+        if status is not None and status < 0:
+            raise RunFailure(
+                f"rank {rank} was killed by {signal.Signals(-status).name}; run the same command to continue"
+            )
+    # The ranks have had their say, so these endings are silent.
+    if UserError.status in statuses:
+        raise UserError()
+    if set(statuses) == {Stopped.status}:
+        raise Stopped()
+    if set(statuses) != {0}:
+        raise Ending()
+
+
+def run_job(path: Path) -> None:
+    config = load_job(path)
+    importlib.import_module(f"commands.{config.request.command.replace('-', '_')}").run(config)
+
+
+if __name__ == "__main__":
+    if PARENT in os.environ:
+        exit_with_parent(int(os.environ[PARENT]))
+    prepare_process()
+    sys.exit(exit_status(lambda: run_job(Path(sys.argv[1]))))

@@ -1,0 +1,41 @@
+"""`tapetum preprocess`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from commands.recipe import build_data
+from commands.report import how_to_type
+from core.build import parse
+from core.config import Config
+from core.console import say
+from core.errors import UserError
+from core.overrides import key_of
+from core.parallel import usable_cores
+from core.protocols import Preprocesses
+from core.types import PositiveInt
+from data.steps import Loading
+
+
+@dataclass(frozen=True)
+class PreprocessSettings:
+    dataset: dict[str, Any]
+    source: Path
+    output: Path
+    format: str
+    workers: PositiveInt | None
+
+
+def run(config: Config) -> None:
+    settings = parse(PreprocessSettings, config.values)
+    data, name = build_data(config.values, Loading()), config.choices["dataset"]
+    if not isinstance(data, Preprocesses):
+        raise UserError(f"dataset={name} needs no preprocessing; train with dataset.path={settings.source}")
+    data.preprocess(settings.source, settings.output, settings.format, settings.workers or usable_cores())
+    kept = [
+        word
+        for word in config.request.overrides
+        if key_of(word).startswith("dataset.") and key_of(word) != "dataset.path"
+    ]
+    words = [f"dataset={name}", *kept, f"dataset.path={settings.output}"]
+    say(f"Next      {how_to_type('train', words, config.request.config_dirs)}")

@@ -1,0 +1,77 @@
+"""Checking that a dataset and a model fit each other, and building them."""
+
+import inspect
+import typing
+from contextlib import suppress
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+
+from callbacks.seeding import seed_globals
+from core.build import annotations, build, check, target_of
+from core.config import Config, Request, compose, group_options
+from core.errors import UserError, some, suggest
+from core.protocols import HasStaticParts
+from core.settings import Settings
+from data.steps import Loading
+from modules.optimizer import OptimizerFactory
+
+
+def _spec_types(values: dict[str, Any]) -> tuple[Any, Any]:
+    """Return the spec that the dataset offers and the one that the model takes."""
+    offered = typing.get_type_hints(target_of(values["dataset"], "dataset")).get("spec")
+    taken = annotations(target_of(values["model"], "model")).get("spec")
+    if not inspect.isclass(offered) or taken is None:
+        raise UserError("the DataModule and the model's constructor each need an annotated `spec`; see docs/recipes.md")
+    return offered, taken
+
+
+def check_recipe(config: Config) -> None:
+    """Refuse a mistaken config before anything is built."""
+    offered, taken = _spec_types(config.values)
+    if not issubclass(offered, taken):
+        dataset, fitting = f"dataset={config.choices['dataset']}", []
+        for name in group_options(config.request, "model"):
+            with suppress(UserError):  # A recipe whose extra is missing cannot be offered.
+                other = compose(Request("train", [dataset, f"model={name}"], config.request.config_dirs))
+                fitting += [name] * issubclass(*_spec_types(other.values))
+        fix = f"use model={some(fitting)}" if fitting else "choose another dataset"
+        raise UserError(
+            f"model={config.choices['model']} does not fit {dataset}: it takes "
+            f"{getattr(taken, '__name__', taken)}, not {offered.__name__}; {fix}"
+        )
+    check(config.values["dataset"], "dataset", ["loading"])
+    check(config.values["model"], "model", ["spec", "optimizer"])
+    for name, node in config.values["callbacks"].items():
+        if node is not None:
+            check(node, f"callbacks.{name}", ["context"])
+
+
+def build_data(values: dict[str, Any], loading: Loading) -> Any:
+    return build(values["dataset"], "dataset", loading=loading)
+
+
+def _no_optimizer(model: torch.nn.Module) -> None:
+    return None
+
+
+def build_model(settings: Settings, spec: Any, optimizer: OptimizerFactory = _no_optimizer) -> pl.LightningModule:
+    seed_globals(settings.seed, "weights")
+    return build(settings.model, "model", spec=spec, optimizer=optimizer)
+
+
+def compile_model(model: pl.LightningModule, mode: str, backend: str) -> None:
+    """Compile in place, which leaves the names of the weights as they are."""
+    if backend not in (backends := torch.compiler.list_backends(exclude_tags=())):
+        raise UserError(f"training.compile_backend={backend}: unknown; {suggest(backend, backends)}")
+    # Compilers fail at the first call, long after any `try` here. This makes them fall back to eager mode there.
+    torch._dynamo.config.suppress_errors = True
+    if mode == "parts" and isinstance(model, HasStaticParts):
+        parts = list(model.static_parts())
+    else:
+        parts = [child for child in model.children() if any(True for _ in child.parameters())]
+    # Parts of one class share a cache, with an entry for each shape in training and in validation.
+    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 8 * len(parts))
+    for part in parts:
+        part.compile(backend=backend, dynamic=mode == "whole")

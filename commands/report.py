@@ -1,0 +1,39 @@
+"""What a command says when it is done."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from core.console import say
+
+LINE_WIDTH = 78
+
+
+def how_to_type(command: str, overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> str:
+    """Spell a command so that it works from here, whether or not the environment is activated."""
+    script = Path(sys.executable).with_name("tapetum")
+    on_path = shutil.which("tapetum")
+    if on_path and (not script.exists() or script.samefile(on_path)):
+        program = ["tapetum"]
+    elif script.exists():
+        program = [min(str(script), os.path.join(".", os.path.relpath(script)), key=len)]  # noqa: PTH118
+    else:
+        program = [sys.executable, "-m", "commands.cli"]
+    folders = [word for folder in config_dirs for word in ("--config-dir", folder)]
+    return shlex.join([*program, command, *folders, *overrides])
+
+
+def show_scores(scores: Mapping[str, float], conditions: Mapping[str, Any]) -> None:
+    """Print the scores, with the split and whatever else they depend on beside them."""
+    say(f"Scores ({', '.join(f'{name} {value}' for name, value in conditions.items())})")
+    cells = [
+        f"{name.rpartition('/')[2]} {'n/a' if value == -1 else f'{value:.4f}':>6}" for name, value in scores.items()
+    ]
+    width = max(map(len, cells), default=0) + 3
+    columns = max(min(LINE_WIDTH // width, 3), 1)
+    for start in range(0, len(cells), columns):
+        say("".join(cell.rjust(width) for cell in cells[start : start + columns]))

@@ -1,0 +1,132 @@
+"""Where a training run lives, and what it starts from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+
+from core import identity as identities
+from core.checkpoint import RECORD_KEY, bare_weights, read_checkpoint
+from core.checkpoint_store import CheckpointStore
+from core.config import Config, Values
+from core.console import say, warn
+from core.downloads import locate
+from core.errors import UserError
+from core.files import file_digest, make_folder
+from core.plan import Plan
+from core.run_folder import RunFolder
+from core.settings import Checkpointing, Settings
+from core.weights import load_weights
+
+ORIGIN = "starting_file"
+
+
+@dataclass(frozen=True)
+class Resume:
+    """A checkpoint to continue from, without its tensors."""
+
+    path: Path
+    step: int
+    record: dict[str, Any]
+
+
+def _readable_name(config: Config, settings: Settings, plan: Plan) -> str:
+    parts = [
+        "demo" if settings.demo else "fake" if settings.debug.fake_data else None,
+        settings.model_name,
+        config.choices["dataset"].replace("/", "-"),
+        f"b{plan.total_batch}",
+        f"{plan.total_steps}steps",
+        f"lr{settings.training.learning_rate:g}",
+        settings.seed and f"seed{settings.seed}",
+        settings.suffix,
+    ]
+    return "_".join(str(part) for part in parts if part)
+
+
+def find_folder(config: Config, settings: Settings, plan: Plan, facts: Values) -> tuple[RunFolder, Values]:
+    """Return the run's folder and identity. The same command always gets the same folder."""
+    if settings.checkpoint and settings.weight:
+        raise UserError("checkpoint= continues a run and weight= starts a new one; give only one of them")
+    identity = identities.identity_of(config.values, facts)
+    if source := settings.checkpoint or settings.weight:
+        path = locate(source, "checkpoint" if settings.checkpoint else "weight")
+        home = RunFolder(path.resolve().parent.parent)
+        if settings.checkpoint and path.name == "last.ckpt" and (record := home.record()):
+            # Naming a run's own last checkpoint is another way to continue that run.
+            same = identity | {
+                key: value for key, value in record["identity"].items() if key in (ORIGIN, "weight_remap")
+            }
+            unchanged = identities.differences(record["identity"], same).keys() <= {identities.RANKS}
+            if settings.run_dir.resolve() == home.path if settings.run_dir else unchanged or settings.amend:
+                return home, same
+        identity[ORIGIN] = f"{'checkpoint' if settings.checkpoint else 'weight'} {file_digest(path)[:16]}"
+    if settings.run_dir:
+        return RunFolder(settings.run_dir), identity
+    if settings.amend:
+        raise UserError("amend=true changes an existing run; name it with run_dir=DIR")
+    name = f"{_readable_name(config, settings, plan)}_{identities.short_hash(identity)}"
+    return RunFolder(settings.runs_dir / name), identity
+
+
+def checkpoint_stores(
+    folder: RunFolder, run_id: str, options: Checkpointing
+) -> tuple[CheckpointStore, CheckpointStore]:
+    """Return where checkpoints are saved, and the run folder's own store. Without scratch space they are one."""
+    durable = CheckpointStore(folder.checkpoints)
+    make_folder(durable.folder, "run_dir")
+    if options.scratch_dir is None:
+        return durable, durable
+    # By the run's id, not the job's: a requeue finds it again, and a new run in the same folder does not.
+    scratch = CheckpointStore(options.scratch_dir / f"tapetum-{run_id}")
+    make_folder(scratch.folder, "checkpointing.scratch_dir")
+    if options.scratch_marker:
+        (options.scratch_dir / options.scratch_marker).touch()
+    return scratch, durable
+
+
+def own_checkpoint(stores: tuple[CheckpointStore, CheckpointStore]) -> Resume | None:
+    found = filter(None, (store.newest() for store in dict.fromkeys(stores)))
+    resumes = [Resume(path, checkpoint["global_step"], checkpoint[RECORD_KEY]) for path, checkpoint in found]
+    return max(resumes, key=lambda resume: resume.step, default=None)
+
+
+def load_start(model: pl.LightningModule, settings: Settings, plan: Plan) -> Resume | None:
+    """Load `weight=` or `checkpoint=` into the model, and return the latter if a run can continue from it."""
+    key, source = ("checkpoint", settings.checkpoint) if settings.checkpoint else ("weight", settings.weight)
+    if source is None:
+        return None
+    path = locate(source, key)
+    checkpoint = read_checkpoint(path)
+    resumable = key == "checkpoint" and RECORD_KEY in checkpoint
+    remap = None if resumable else settings.weight_remap
+    load_weights(model, bare_weights(checkpoint, model.state_dict()), f"{key}={source}", remap=remap)
+    if not resumable:
+        if key == "checkpoint":
+            warn(f"checkpoint={source} was not written by Tapetum, so only its weights are used, as with weight=")
+        return None
+    if checkpoint["global_step"] > plan.total_steps:
+        raise UserError(
+            f"checkpoint={source} is at step {checkpoint['global_step']}; raise training.max_steps, or use weight="
+        )
+    optimizer = model.configure_optimizers()
+    if isinstance(optimizer, dict):
+        sizes = [len(group["params"]) for group in optimizer["optimizer"].param_groups]
+        if sizes != [len(group["params"]) for group in checkpoint["optimizer_states"][0]["param_groups"]]:
+            raise UserError(f"checkpoint={source} has other parameter groups than these settings give; use weight=")
+    return Resume(path, checkpoint["global_step"], checkpoint[RECORD_KEY])
+
+
+def announce(resume: Resume, identity: Values, conditions: Values) -> bool:
+    """Say how the run continues, and return whether the ranks' saved state still fits."""
+    say(f"Resuming  from step {resume.step} of {resume.path}")
+    changes = identities.differences(resume.record["identity"], identity)
+    changes = {key: change for key, change in changes.items() if key not in (ORIGIN, identities.RANKS)}
+    if changes:
+        say(f"Changed   {identities.show(changes)}")
+    moved = identities.differences(resume.record["conditions"], conditions)
+    if moved:
+        warn(f"this resume is no longer exact ({identities.show(moved)})")
+    reshaped = [key for key in changes if key.startswith(("data", "batch_size.", "model.backbone"))]
+    return identities.RANKS not in moved and not reshaped

@@ -1,0 +1,56 @@
+"""`tapetum train`."""
+
+from contextlib import ExitStack
+
+from commands.devices import choose_devices, set_up_process
+from commands.inherit import with_checkpoint, with_data
+from commands.jobs import run_ranks
+from commands.recipe import check_recipe
+from commands.rendezvous import connected
+from commands.training_run import TrainingRun
+from core.build import parse
+from core.config import Config, Request
+from core.console import say
+from core.errors import UserError, first_line
+from core.settings import Settings
+from core.signals import SCHEDULER_SIGNALS, StopRequest
+
+RESUMED_SECTIONS = ("dataset", "model", "training", "validation", "batch_size", "reproduce", "monitor", "seed", "demo")
+
+
+def configure(request: Request) -> Config:
+    request = with_checkpoint(request, "checkpoint", RESUMED_SECTIONS)
+    return with_data(with_checkpoint(request, "weight", ()), demo_allowed=True)
+
+
+def run(config: Config) -> None:
+    stop = StopRequest()
+    stop.listen(SCHEDULER_SIGNALS)
+    settings = parse(Settings, config.values)
+    check_recipe(config)
+    devices = choose_devices(settings.hardware)
+    if devices.ranks_to_start > 1:
+        run_ranks(config, devices.ranks_to_start, stop)
+        return
+    set_up_process(settings, devices)
+    if settings.debug.attach_port:
+        wait_for_debugger(settings.debug.attach_port + devices.place.rank)
+    with connected(settings, devices) as ranks, ExitStack() as held:
+        with ranks.together():
+            training = TrainingRun(config, settings, devices, ranks)
+        if training.claim_folder(held):
+            training.fit(stop)
+        training.report()
+
+
+def wait_for_debugger(port: int) -> None:
+    try:
+        import debugpy
+
+        debugpy.listen(("127.0.0.1", port))
+    except ImportError as error:
+        raise UserError("debug.attach_port needs debugpy; run `pip install debugpy`") from error
+    except RuntimeError as error:
+        raise UserError(f"debug.attach_port: cannot listen on {port} ({first_line(error)}); choose another") from error
+    say(f"Waiting for a debugger on 127.0.0.1:{port}")
+    debugpy.wait_for_client()

@@ -1,0 +1,223 @@
+"""One rank's part in a training run: prepare without writing, claim the folder, fit, report."""
+
+import dataclasses
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+
+from callbacks.checkpoints import Checkpoints
+from callbacks.context import RunContext
+from commands import start
+from commands.devices import Devices, choose_precision, plan_loading
+from commands.recipe import build_data, build_model, compile_model
+from commands.report import how_to_type, show_scores
+from commands.trainer import make_trainer
+from commands.training_callbacks import make_callbacks, make_log
+from core import checkpoint as checkpoint_format
+from core.build import user_path
+from core.config import Config, to_yaml
+from core.console import log, logging_to, say, warn
+from core.errors import RunFailure, UserError, first_line
+from core.files import locked, make_folder, replacing, write_json
+from core.identity import RANKS
+from core.plan import Plan
+from core.protocols import MakesFakeBatch, QualifiesScores, WritesDemoData
+from core.ranks import Ranks
+from core.settings import Settings
+from core.signals import StopRequest, stop_signals_blocked
+from data.fake import RepeatedBatch
+from data.steps import StepDataModule
+from loggers.run_log import RunLog
+from modules.optimizer import ScheduledAdamW, freeze
+from modules.schedule import rate_factor
+
+DEMO_BANNER = """{rule}
+DEMO on generated data: its scores say nothing about real recordings.
+To train on real data, give dataset.path=DIR or put it in datasets/{name}.
+{rule}"""
+
+
+class TrainingRun:
+    def __init__(self, config: Config, settings: Settings, devices: Devices, ranks: Ranks) -> None:
+        """Whatever can be wrong with the command shows here, before the run folder is touched."""
+        self.config, self.settings, self.devices, self.ranks = config, settings, devices, ranks
+        self.data = build_data(config.values, plan_loading(settings, devices))
+        self.spec = self.data.spec
+        examples, validates, fingerprint = self._open_data()
+        self.plan = Plan.make(settings, ranks.world_size, examples, validates)
+        self.folder, self.identity = start.find_folder(
+            config, settings, self.plan, {"data": fingerprint, RANKS: ranks.world_size}
+        )
+        optimizer = ScheduledAdamW(settings.training, self.plan)
+        self.model = build_model(settings, self.spec, optimizer)
+        if settings.training.freeze:
+            freeze(self.model, settings.training.freeze)
+        optimizer.parameter_groups(self.model)
+        rate_factor(settings.training.lr_scheduler, self.plan)
+        if settings.training.compile:
+            compile_model(self.model, settings.training.compile, settings.training.compile_backend)
+        self.folder.amendments(self.identity, amend=settings.amend)
+        self.resume = start.load_start(self.model, settings, self.plan)
+        self.precision = choose_precision(settings.training.precision, devices)
+
+    def _open_data(self) -> tuple[int | None, bool, str | None]:
+        """Return the examples in an epoch, whether to validate, and the data's fingerprint."""
+        settings, name = self.settings, self.config.choices["dataset"]
+        self.has_test = False
+        if settings.debug.fake_data:
+            if not isinstance(self.data, MakesFakeBatch):
+                raise UserError(f"dataset={name} cannot make fake data; drop debug.fake_data")
+            self.data = RepeatedBatch(self.data.fake_batch())
+            return None, False, None
+        if settings.demo:
+            if not isinstance(self.data, WritesDemoData):
+                raise UserError(f"dataset={name} has no demo; give dataset.path=DIR")
+            say(DEMO_BANNER.format(rule="=" * 76, name=name))
+            self.data.write_demo_data()
+        wants_validation = settings.validation.limit_val_batches != 0
+        if not isinstance(self.data, StepDataModule):
+            return None, wants_validation, settings.dataset.get("path")
+        validates = wants_validation and self.data.has_split("val")
+        say(f"Data      {name}; {self.data.open(['train', 'val'] if validates else ['train'])}")
+        if wants_validation and not validates:
+            warn("the dataset has no val split, so there will be no scores and no best checkpoint")
+        self.has_test = self.data.has_split("test")
+        return self.data.examples_per_epoch(), validates, self.data.fingerprint()[:16]
+
+    def claim_folder(self, held: ExitStack) -> bool:
+        """Lock the folder for as long as `held` lasts. Return False, changing nothing, if the run has finished."""
+        claim = None
+        with self.ranks.together():
+            if self.ranks.is_first:
+                try:
+                    claim = self._claim(held)
+                except OSError as error:
+                    raise self._write_failure(error) from error
+        claim = self.ranks.gather(claim)[0]
+        if claim is None:
+            say(f"This run has already finished: {self.folder.path}")
+            return False
+        self.run_id, self.stores, own = claim
+        self.resume = own or self.resume  # `checkpoint=` and `weight=` are where this run began; it has moved on.
+        if not self.ranks.is_first:
+            held.enter_context(logging_to(self.folder.path / f"train.rank{self.ranks.rank}.log"))
+        return True
+
+    def _is_finished(self) -> bool:
+        return (
+            not self.folder.amendments(self.identity, amend=self.settings.amend) and self.folder.results() is not None
+        )
+
+    def _claim(self, held: ExitStack) -> Any:
+        if self._is_finished():
+            return None
+        make_folder(self.folder.path, "run_dir")
+        if self.settings.checkpointing.scratch_dir:
+            make_folder(self.settings.checkpointing.scratch_dir, "checkpointing.scratch_dir")
+        held.enter_context(locked(self.folder.lock_file))
+        if self._is_finished():  # Its last owner may have just let go.
+            return None
+        run_id = self.folder.run_id(self.identity)
+        held.enter_context(logging_to(self.folder.path / "train.log"))
+        stores = start.checkpoint_stores(self.folder, run_id, self.settings.checkpointing)
+        own = start.own_checkpoint(stores)
+        if own and own.step > self.plan.total_steps:
+            raise UserError(f"{self.folder.path} is at step {own.step} already; training.max_steps can only grow")
+        self.folder.results_file.unlink(missing_ok=True)
+        self.folder.note_start(self.config, self.identity, self.plan.total_steps)
+        return run_id, stores, own
+
+    def fit(self, stop: StopRequest) -> None:
+        settings, plan, resume = self.settings, self.plan, self.resume
+        say(f"Run       {self.folder.path}")
+        say(
+            f"Training  {plan.total_steps} steps of {plan.total_batch} on {self.devices.describe()}, precision {self.precision}"
+        )
+        (say if settings.logging.print_config else log.info)(to_yaml(self.config.values))
+        conditions = {RANKS: self.ranks.world_size, "device": self.devices.kind, "precision": self.precision}
+        conditions |= {} if self.devices.gpus else {"threads": torch.get_num_threads()}
+        states_fit = bool(resume and start.announce(resume, self.identity, conditions))
+        step = resume.step if resume else 0
+
+        run_log = (
+            make_log(settings, self.folder, self.run_id, self.config.values) if self.ranks.is_first else RunLog({})
+        )
+        context = RunContext(settings, plan, self.ranks, run_log)
+        checkpoints = Checkpoints(context, *self.stores, self._record(conditions))
+        callbacks = make_callbacks(context, checkpoints, stop, restore_rank_states=states_fit)
+        # Lightning would not start at all at the last step, where a validation may still be owed.
+        steps = max(plan.total_steps, step + 1)
+        trainer = make_trainer(settings, self.devices, self.folder.path, callbacks, steps, [checkpoints.io])
+        with stop_signals_blocked():  # W&B starts a process of its own.
+            run_log.open(step, resume.record["bookmarks"] if resume and resume.record["run_id"] == self.run_id else {})
+        if step == 0:
+            run_log.text(0, "config", to_yaml(self.config.values))
+        try:
+            trainer.fit(self.model, datamodule=self.data, ckpt_path=resume and resume.path.resolve())
+            stop.listen()  # Lightning has put other handlers back.
+            with self.ranks.together():
+                if self.ranks.is_first:
+                    self._write_results(checkpoints)
+        finally:
+            run_log.close(finished=self.folder.results_file.exists())
+
+    def _record(self, conditions: dict[str, Any]) -> dict[str, Any]:
+        """What checkpoints carry, as plain values, so that later commands need nothing else."""
+        values, dataset = self.config.values, self.config.values["dataset"]
+        if dataset.get("path"):
+            values = values | {"dataset": dataset | {"path": str(user_path(str(dataset["path"])).absolute())}}
+        return {
+            "format": checkpoint_format.FORMAT_VERSION,
+            "run_id": self.run_id,
+            "config": values,
+            "choices": self.config.choices,
+            "spec": dataclasses.asdict(self.spec),
+            "identity": self.identity,
+            "conditions": conditions,
+        }
+
+    def _write_results(self, checkpoints: Checkpoints) -> None:
+        results: dict[str, Any] = {"step": self.plan.total_steps, "demo": bool(self.settings.demo)}
+        if checkpoints.scores:
+            results |= {"split": "val", **self._score_settings(), **checkpoints.scores}
+        if checkpoints.best:
+            results |= dict(
+                zip(("best_step", f"best/{self.settings.monitor.metric}"), checkpoints.best[0], strict=True)
+            )
+        weights = checkpoint_format.read_checkpoint(checkpoints.durable.last)["state_dict"]
+        try:
+            with replacing(self.folder.weights_file) as partial:
+                save_file(
+                    {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in weights.items()},
+                    partial,
+                )
+            write_json(self.folder.results_file, results)  # Last: it marks the run as finished.
+        except Exception as error:  # Safetensors has an error type of its own for a full disk.
+            raise self._write_failure(error) from error
+
+    def _write_failure(self, error: Exception) -> RunFailure:
+        return RunFailure(f"cannot write to {self.folder.path} ({first_line(error)}); mend that and run again")
+
+    def _score_settings(self) -> dict[str, Any]:
+        return self.model.score_settings() if isinstance(self.model, QualifiesScores) else {}
+
+    def report(self) -> None:
+        if not self.ranks.is_first:
+            return
+        results, metric = self.folder.results() or {}, self.settings.monitor.metric
+        say("")
+        if scores := {name: value for name, value in results.items() if name.startswith("val/")}:
+            conditions = {"split": "val", "step": results["step"], **self._score_settings()}
+            show_scores(scores, conditions | ({"data": "generated"} if results["demo"] else {}))
+        chosen = self.folder.checkpoints / ("best.ckpt" if "best_step" in results else "last.ckpt")
+        if "best_step" in results:
+            say(f"Best      {chosen} ({metric} {results[f'best/{metric}']:.4f} at step {results['best_step']})")
+        else:
+            say(f"Last      {chosen}")
+        if (self.folder.path / "pictures").is_dir():
+            say(f"Pictures  {self.folder.path / 'pictures'}")
+        if scores or self.has_test:
+            words = [f"checkpoint={chosen}", *["use_test_set=1"] * self.has_test, *self.settings.evaluate_with]
+            say(f"Next      {how_to_type('evaluate', words, self.config.request.config_dirs)}")

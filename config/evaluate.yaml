@@ -1,0 +1,11 @@
+# The dataset's and model's settings come from the checkpoint, unless the command line gives others.
+defaults:
+  - train
+  - _self_
+
+use_test_set: false
+output: null  # The folder for results.json. null: under runs_dir.
+
+# Instead of a checkpoint: two folders of same-named files.
+predictions: null
+labels: null

@@ -1,0 +1,21 @@
+# @package _global_
+# Minutes on two cores.
+model:
+  size: tiny
+dataset:
+  sequence_length: 2
+batch_size:
+  train: 4
+  eval: 4
+training:
+  max_steps: 300
+  learning_rate: 1e-3
+  lr_scheduler:
+    pct_start: 0.05
+validation:
+  val_check_interval: 150
+logging:
+  train:
+    log_every_n_steps: 10
+    log_model_every_n_steps: 150
+    high_dim: {every_n_steps: 150}

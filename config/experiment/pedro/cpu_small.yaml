@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - /experiment/gen1/cpu_small@_global_
+  - _self_
+
+dataset:
+  sequence_length: 1

@@ -1,0 +1,2 @@
+tensorboard: true  # metrics.jsonl is always written.
+wandb: false

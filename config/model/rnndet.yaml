@@ -1,0 +1,3 @@
+# RVT's own name for the model.
+defaults:
+  - rvt

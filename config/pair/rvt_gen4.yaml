@@ -1,0 +1,9 @@
+# @package _global_
+model:
+  backbone:
+    partition_split_32: 2
+batch_size:  # Published with two GPUs, for a total of 24.
+  train: 12
+  eval: 12
+training:
+  learning_rate: 3.46e-4

@@ -1,0 +1,31 @@
+# Keys of the original programs that Tapetum does not have, and what to do instead. The first match counts.
+reproduce.seed_everything: use seed=N; it is always honoured
+wandb.resume_only_weights: use weight=FILE
+wandb.artifact_name: download the artifact, then use checkpoint=FILE or weight=FILE
+wandb.artifact_local_file: use checkpoint=FILE or weight=FILE
+wandb.wandb_runpath: run the same command again; it continues its run under the same W&B id
+logging.ckpt_every_n_epochs: use checkpointing.every_n_steps or checkpointing.every_n_minutes
+logging.ckpt_every_min: use checkpointing.every_n_minutes
+logging.train.metrics*: training batches are not scored; use validation.val_check_interval
+use_test_set: training never reads the test split; afterwards, run `tapetum evaluate checkpoint=FILE use_test_set=1`
+model.name: use model=NAME
+model.backbone.compile*: use training.compile=parts
+model.backbone.embed_dim: use model.size=tiny, small or base
+model.backbone.stage.attention.dim_head: use model.size=tiny, small or base
+model.fpn.depth: use model.size=tiny, small or base
+model.backbone.input_channels: it follows from dataset.ev_repr_name
+model.head.num_classes: it follows from dataset.classes
+model.backbone.T_max_chrono_init: it had no effect; drop it
+model.backbone.dim_multiplier: &fixed it is fixed as published; use model.size, or edit models/events/
+model.backbone.num_blocks: *fixed
+model.backbone.enable_masking: *fixed
+model.backbone.stem.*: *fixed
+model.backbone.stage.*: *fixed
+model.fpn.*: *fixed
+model.head.*: *fixed
+nbins: &representation use dataset.ev_repr_name, such as stacked_histogram_dt=50_nbins=10
+method: *representation
+count_cutoff: use dataset.preprocessing.count_cutoff
+fastmode: use dataset.preprocessing.fastmode
+apply_psee_bbox_filter: use dataset.preprocessing.min_side and dataset.preprocessing.min_diagonal
+apply_faulty_bbox_filter: use dataset.preprocessing.apply_faulty_bbox_filter

@@ -1,0 +1,102 @@
+# Later entries win; an experiment and the command line come after all of them.
+defaults:
+  - _self_
+  - dataset: gen1
+  - model: rvt
+  - optional pair: ${model}_${dataset}
+  - hardware: auto
+  - logger: local
+  - inherited: null  # Settings taken from a checkpoint, or the demo's.
+
+seed: 0
+run_dir: null  # null: under runs_dir, a readable name and a hash of the settings that affect the result.
+runs_dir: runs
+suffix: null  # Added to that name.
+demo: null  # null: when there is no data. true: always. false: never.
+
+checkpoint: null  # Continue from this file or URL, with its optimiser and step.
+weight: null  # Start from these weights alone: a file, a URL or hf://owner/repo[/file].
+weight_remap: false  # Match renamed keys, and leave the rest as initialised.
+amend: false  # Let the run in run_dir take a larger training.max_steps or a new training.learning_rate.
+
+# The model's file sets these.
+model_name: model
+monitor: {metric: val/loss, mode: min}  # Picks the best checkpoint.
+callbacks: {}
+evaluate_with: []  # Overrides that reported scores should use; shown at the end of a run.
+
+batch_size:  # For each rank.
+  train: 8
+  eval: 8
+
+training:
+  max_steps: 1000  # Optimiser steps. With max_epochs as well, whichever ends first.
+  max_epochs: null
+  limit_train_batches: null  # An epoch's length: batches, or a share of one pass over the data.
+  accumulate_grad_batches: 1
+  precision: auto  # auto, 32, 16 or bf16.
+  learning_rate: 1e-3
+  scale_learning_rate: null  # linear or sqrt, in the total batch over reference_batch_size.
+  reference_batch_size: 256
+  betas: [0.9, 0.999]
+  weight_decay: 0.0
+  decay_vectors: false  # Whether biases and other 1-D parameters decay too.
+  parameter_groups: {}  # name: {match: [patterns], learning_rate: …, weight_decay: …}
+  freeze: []  # Patterns of parameters to keep fixed.
+  gradient_clip_val: null
+  gradient_clip_algorithm: norm  # norm or value.
+  ema_decay: null  # Average the weights at this rate; the average is validated and saved.
+  lr_scheduler:
+    use: true
+    kind: cosine  # After the warm-up: linear, cosine, constant or step.
+    total_steps: null  # null: the run's length.
+    pct_start: 0.05  # The warm-up's share of total_steps,
+    warmup_epochs: null  # or its length in epochs.
+    div_factor: 100  # The rate starts at peak / div_factor,
+    final_div_factor: 10000  # and linear and cosine end at peak / final_div_factor.
+    step_epochs: 1  # step multiplies the rate by step_gamma this often.
+    step_gamma: 0.1
+  compile: false  # parts: submodules with static shapes. whole: the step, with dynamic shapes.
+  compile_backend: inductor
+  max_unreadable_share: 0.0  # Training examples that may be skipped as unreadable.
+
+validation:  # There is always one at the end.
+  val_check_interval: 10000  # Optimiser steps.
+  check_val_every_n_epoch: null  # Replaces the interval.
+  limit_val_batches: null  # Batches or a share of them; 0 turns validation off.
+  precision: 32  # Lower precisions make scores depend on the batch size.
+
+checkpointing:
+  every_n_steps: null
+  every_n_minutes: 15
+  keep_last: 2
+  keep_best: 1
+  scratch_dir: null  # Fast storage for periodic saves. The run folder gets copies on a stop and at the end.
+  scratch_marker: null  # An empty file to leave there, where a cluster spares such folders from purging.
+
+reproduce:
+  deterministic_flag: false  # Deterministic GPU kernels, which an exact resume on a GPU needs.
+  benchmark: false  # Let cuDNN time its kernels and pick the fastest.
+  tf32: true
+
+logging:
+  print_config: false
+  progress: true
+  train:
+    log_every_n_steps: 50
+    log_model_every_n_steps: 5000  # Gradient flow.
+    high_dim: {enable: true, every_n_steps: 5000, n_samples: 4}  # Pictures.
+  validation:
+    high_dim: {enable: true, every_n_epochs: 1, n_samples: 8}  # every_n_epochs counts validations.
+
+wandb:
+  project_name: null  # Setting it turns W&B on.
+  group_name: null
+  entity_name: null
+  mode: null  # online or offline. null: WANDB_MODE, or online if you are logged in.
+
+debug:
+  profiler: null  # simple, advanced or pytorch.
+  detect_anomaly: false
+  attach_port: null  # Wait for debugpy on this loopback port (plus the rank).
+  fake_data: false  # Repeat one random batch, to time the model alone.

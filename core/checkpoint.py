@@ -1,0 +1,103 @@
+"""Reading checkpoints and weights, ours and other people's, without running anything that they contain."""
+
+import pickle
+import zipfile
+from collections import OrderedDict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from core.errors import UserError, first_line, some
+
+FORMAT_VERSION = 1
+RECORD_KEY = "tapetum"
+# Lightning checkpoints from other programs pickle schedulers and configs beside the tensors. Nothing here
+# needs those, so they are read as inert stand-ins. Anything else that is not plain data is refused.
+_BYSTANDERS = (
+    *("builtins.getattr", "builtins.dict", "builtins.list", "builtins.int", "builtins.str", "typing.Any"),
+    *("argparse.Namespace", "collections.defaultdict", "datetime.", "pathlib.", "numpy.", "omegaconf."),
+    *("torch.optim.", "pytorch_lightning.", "lightning_fabric.", "lightning."),
+)
+_WRAPPERS = ("module", "_orig_mod")
+
+
+class UnreadableCheckpoint(UserError):
+    """The file is damaged, is no checkpoint, or holds weights that are not finite."""
+
+
+class Recognised(NamedTuple):
+    """The config choices and values that a checkpoint stands for."""
+
+    choices: dict[str, str]
+    values: dict[str, Any]
+
+
+class _Inert:
+    def __new__(cls, *arguments: Any) -> "_Inert":
+        return super().__new__(cls)
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+def _stand_in(name: str) -> Any:
+    def new_mapping(cls: type, *arguments: Any) -> OrderedDict[Any, Any]:
+        return OrderedDict()  # PyTorch's reader fills only the mappings that it knows.
+
+    is_mapping = name.endswith(("defaultdict", "AttributeDict"))
+    return type("StandIn", (_Inert,), {"__new__": new_mapping} if is_mapping else {})
+
+
+def _is_safetensors(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(9)[8:] == b"{"
+
+
+def _unpickle(path: Path) -> Any:
+    foreign = []
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:  # PyTorch itself would load damaged tensors without a word.
+            if any(entry.CRC for entry in archive.infolist()) and archive.testzip():
+                raise ValueError("a checksum does not match")
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    if refused := sorted(name for name in foreign if not name.startswith(_BYSTANDERS)):
+        raise pickle.UnpicklingError(f"it holds pickled objects, {some(refused)}, which could run code")
+    with torch.serialization.safe_globals([(_stand_in(name), name) for name in foreign]):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Read a Lightning checkpoint, a bare state dict or a safetensors file. The result has a `state_dict`."""
+    try:
+        content = load_file(path) if _is_safetensors(path) else _unpickle(path)
+    except Exception as error:  # Damaged files raise errors of every kind.
+        cause = "not a file of plain tensors" if "Weights only" in str(error) else first_line(error).split(". ")[0]
+        raise UnreadableCheckpoint(
+            f"{path}: cannot be read as a checkpoint ({cause}); copy it again, or save its state_dict alone"
+        ) from error
+    if not isinstance(content, Mapping) or "state_dict" not in content:
+        content = {"state_dict": content}
+    weights = content["state_dict"]
+    if not (isinstance(weights, Mapping) and weights and all(isinstance(item, Tensor) for item in weights.values())):
+        raise UnreadableCheckpoint(f"{path}: holds no weights; give a checkpoint or a state dict")
+    if content.get(RECORD_KEY, {}).get("format", 0) > FORMAT_VERSION:
+        raise UserError(f"{path}: written by a newer Tapetum; upgrade to read it")
+    if broken := non_finite(weights):
+        raise UnreadableCheckpoint(f"{path}: has NaN or infinite weights in {some(broken)}; use an earlier checkpoint")
+    return dict(content)
+
+
+def non_finite(weights: Mapping[str, Tensor]) -> list[str]:
+    return [name for name, tensor in weights.items() if not tensor.isfinite().all()]
+
+
+def bare_weights(checkpoint: Mapping[str, Any], expected: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
+    """Return the weights without the names that DDP and `torch.compile` wrap around them."""
+    weights = checkpoint["state_dict"]
+    if expected is not None and weights.keys() == expected.keys():
+        return dict(weights)
+    return {".".join(part for part in str(name).split(".") if part not in _WRAPPERS): weights[name] for name in weights}

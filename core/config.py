@@ -1,0 +1,166 @@
+"""Composing a command's config with Hydra, and rewording Hydra's errors into one line each."""
+
+import fnmatch
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from hydra.version import setbase
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from core import overrides as words
+from core.errors import UserError, first_line, suggest
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a user asked for: enough to compose the config again, with more layers."""
+
+    command: str
+    overrides: list[str] = field(default_factory=list)
+    config_dirs: list[str] = field(default_factory=list)
+    derived: list[str] = field(default_factory=list)  # Overrides that we worked out.
+    inherited: Values = field(default_factory=dict)  # Settings from a checkpoint; experiments and overrides win.
+
+    def value(self, key: str) -> str | None:
+        """Return what was typed for `key`, if anything."""
+        typed = [word.partition("=")[2] for word in self.overrides if words.key_of(word) == key]
+        return words.typed_text(typed[-1]) if typed and typed[-1] != "null" else None
+
+    def with_defaults(self, **values: str) -> "Request":
+        added = [f"{key}={value}" for key, value in values.items() if self.value(key) is None]
+        return replace(self, derived=[*self.derived, *added])
+
+
+@dataclass(frozen=True)
+class Config:
+    """A fully resolved config, as plain values."""
+
+    values: Values
+    choices: dict[str, str]  # The option taken in each group.
+    request: Request
+
+
+@contextmanager
+def hydra_for(request: Request) -> Iterator[Hydra]:
+    setbase("1.3")
+    search_path = create_config_search_path("pkg://config")
+    for folder in request.config_dirs:
+        if not Path(folder).is_dir():
+            raise UserError(f"--config-dir {folder}: no such folder; give the one that holds dataset/ or model/")
+        search_path.append("command-line", f"file://{Path(folder).resolve()}")
+    try:
+        yield Hydra.create_main_hydra2(request.command, search_path)
+    finally:
+        GlobalHydra.instance().clear()
+
+
+def group_options(request: Request, group: str) -> list[str]:
+    with hydra_for(request) as hydra:
+        return hydra.config_loader.get_group_options(group)
+
+
+def compose(request: Request) -> Config:
+    for word in request.overrides:
+        if words.parse(word).is_sweep_override():
+            raise UserError(f"{word} lists several values; add -m to sweep over them, or write a list as [a,b]")
+    with hydra_for(request) as hydra:
+        try:
+            composed = _compose(hydra, request, request.overrides)
+            choices = {group: str(name).removesuffix(".yaml") for group, name in composed.hydra.runtime.choices.items()}
+            values: Any = OmegaConf.to_container(
+                OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]),
+                resolve=True,
+                throw_on_missing=True,
+            )
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
+            raise UserError(_reword(error, hydra, request)) from error
+    return Config(values, {group: choices[group] for group in ("dataset", "model") if group in choices}, request)
+
+
+def _compose(hydra: Hydra, request: Request, overrides: list[str]) -> DictConfig:
+    layers = []
+    if request.inherited:
+        ConfigStore.instance().store("checkpoint", _as_text(request.inherited), group="inherited", package="_global_")
+        layers.append("inherited=checkpoint")
+    return hydra.compose_config(
+        request.command, [*layers, *map(words.for_hydra, [*overrides, *request.derived])], RunMode.RUN
+    )
+
+
+def _as_text(value: Any) -> Any:
+    """Keep a file's strings from being resolved, which could read the environment."""
+    if isinstance(value, Mapping):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_text(item) for item in value]
+    return words.escape_interpolation(value) if isinstance(value, str) else value
+
+
+def flatten(values: Mapping[Any, Any], prefix: str = "") -> Values:
+    flat: Values = {}
+    for key, value in values.items():
+        nested = isinstance(value, Mapping) and value
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat
+
+
+def to_yaml(values: Values) -> str:
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+def replacement(key: str) -> str | None:
+    """Return the advice for a key of the original programs that we do not have."""
+    advice = yaml.safe_load(resources.files("config").joinpath("replaced_keys.yaml").read_text(encoding="utf-8"))
+    return next((text for pattern, text in advice.items() if fnmatch.fnmatchcase(key, pattern)), None)
+
+
+def _reword(error: Exception, hydra: Hydra, request: Request) -> str:
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file:
+        group, _, name = error.missing_cfg_file.removesuffix(".yaml").rpartition("/")
+        if options := hydra.config_loader.get_group_options(group):
+            return f"{group}={name}: unknown; {suggest(name, options)}"
+        return f"there is no config {group}/{name}; check the name, or add its folder with --config-dir"
+    if isinstance(error, MissingMandatoryValue):
+        return f"{error.full_key} is required; add {error.full_key}=…"
+    if isinstance(error, yaml.YAMLError | UnicodeError):
+        return f"a config file is not valid YAML in UTF-8: {' '.join(str(error).split())}; correct it"
+    if isinstance(error, HydraException) and (unknown := _unknown_key(hydra, request)):
+        return unknown
+    where = f"{error.full_key}: " if isinstance(error, OmegaConfBaseException) and error.full_key else ""
+    return f"{where}{first_line(error)}; correct the command or the config file"
+
+
+def _unknown_key(hydra: Hydra, request: Request) -> str | None:
+    """Name a mistyped key. Hydra would advise adding it with +, which only hides the mistake."""
+    groups = hydra.list_all_config_groups()
+    choices = [word for word in request.overrides if words.key_of(word) in groups]
+    try:
+        known = set(flatten(OmegaConf.to_container(_compose(hydra, request, choices))))  # type: ignore[arg-type]
+    except (HydraException, OmegaConfBaseException):
+        return None
+    known |= {key.rsplit(".", depth)[0] for key in known for depth in range(1, key.count(".") + 1)}
+    for word in request.overrides:
+        key = words.key_of(word)
+        if word in choices and key not in known and not word.startswith("+"):
+            return f"{word}: write it as +{word}"
+        if word not in choices and key not in known and not word.startswith("+"):
+            ours = [name for name in known if not name.startswith("hydra")]
+            same_end = [name for name in ours if name.endswith(f".{key.rpartition('.')[2]}")]
+            siblings = [name for name in ours if name.rpartition(".")[0] == key.rpartition(".")[0]]
+            hint = f"did you mean {same_end[0]}?" if len(same_end) == 1 else suggest(key, siblings or ours)
+            return f"{key}: no such key; {replacement(key) or hint}"
+    return None

@@ -1,0 +1,48 @@
+"""Endings that get one line and an exit status instead of a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Ending(Exception):
+    status = 1
+    on_all_ranks = False  # Then only the first rank shows it.
+
+
+class UserError(Ending):
+    """A mistake in the command or its input. The message names the cause and the fix."""
+
+    status = 2
+
+
+class RunFailure(Ending):
+    """A run that cannot go on although its input was accepted: a non-finite loss, a full disk."""
+
+    status = 1
+
+
+class Stopped(Ending):
+    """A run that saved its work and stopped on a signal."""
+
+    status = 75
+
+
+def first_line(error: BaseException) -> str:
+    """Shorten a library's error so that it fits inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200].rstrip(".") if lines else type(error).__name__
+
+
+def suggest(word: str, known: Iterable[str], *, most: int = 12) -> str:
+    """Return "did you mean …?" for a near miss, and the choices otherwise."""
+    choices = sorted(known)
+    if close := difflib.get_close_matches(word, choices, n=1, cutoff=0.7):
+        return f"did you mean {close[0]}?"
+    return f"choose from {some(choices, most)}"
+
+
+def some(names: Iterable[str], most: int = 3) -> str:
+    """List the first few names and count the rest."""
+    listed = list(names)
+    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest

@@ -1,0 +1,56 @@
+"""Which settings make a run the run it is."""
+
+import fnmatch
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from core.config import Values, flatten
+
+# These cannot change the weights or the scores. Files count by their content instead of their path.
+_INCIDENTAL = (
+    *("run_dir", "runs_dir", "suffix", "amend", "checkpoint", "weight", "dataset.path", "batch_size.eval"),
+    *("hardware.*", "checkpointing.*", "logging.*", "logger.*", "wandb.*", "slurm.*", "sweep.*", "callbacks.pictures*"),
+    *("evaluate_with", "debug.profiler", "debug.detect_anomaly", "debug.attach_port", "training.max_unreadable_share"),
+)
+AMENDABLE = (
+    "training.max_steps",
+    "training.max_epochs",
+    "training.lr_scheduler.total_steps",
+    "training.*learning_rate",
+)
+RANKS = "ranks"
+
+
+def _matches(key: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatch.fnmatchcase(key, pattern) for pattern in patterns)
+
+
+def identity_of(values: Values, facts: Mapping[str, Any]) -> Values:
+    """Return the settings that affect the result, flat, along with `facts` about the data, files and ranks."""
+    flat = {key: value for key, value in flatten(values).items() if not _matches(key, _INCIDENTAL)} | dict(facts)
+    # Settings that are off are left out, so a later release can add one without renaming every run.
+    kept = {key: value for key, value in flat.items() if not (value is None or value is False or value in ([], {}))}
+    return json.loads(json.dumps(kept, sort_keys=True), parse_float=_whole_if_whole)
+
+
+def _whole_if_whole(text: str) -> float:
+    return int(float(text)) if float(text).is_integer() else float(text)
+
+
+def short_hash(identity: Values) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def differences(stored: Values, wanted: Values) -> dict[str, tuple[Any, Any]]:
+    keys = sorted(stored.keys() | wanted.keys())
+    return {key: (stored.get(key), wanted.get(key)) for key in keys if stored.get(key) != wanted.get(key)}
+
+
+def is_amendable(key: str) -> bool:
+    return _matches(key, AMENDABLE)
+
+
+def show(changes: Mapping[str, tuple[Any, Any]]) -> str:
+    return ", ".join(f"{key}: {json.dumps(old)} -> {json.dumps(new)}" for key, (old, new) in changes.items())

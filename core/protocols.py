@@ -1,0 +1,70 @@
+"""Optional abilities of a recipe. Shared code finds them with `isinstance`, never by a recipe's name."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+Picture = NDArray[np.uint8]  # (height, width, 3)
+
+
+@runtime_checkable
+class WritesDemoData(Protocol):
+    """A DataModule that can fill its own path with generated data."""
+
+    def write_demo_data(self) -> None: ...
+
+
+@runtime_checkable
+class MakesFakeBatch(Protocol):
+    """A DataModule that can make a random training batch without touching a file."""
+
+    def fake_batch(self) -> Any: ...
+
+
+@runtime_checkable
+class Preprocesses(Protocol):
+    """A DataModule that converts raw files into a dataset that it can read."""
+
+    def preprocess(self, source: Path, output: Path, output_format: str, workers: int) -> None: ...
+
+
+@runtime_checkable
+class ScoresFiles(Protocol):
+    """A LightningModule that scores saved predictions against saved labels."""
+
+    def score_files(self, predictions: Path, labels: Path) -> dict[str, float]: ...
+
+
+@runtime_checkable
+class QualifiesScores(Protocol):
+    """A LightningModule whose scores mean little without some of its settings beside them."""
+
+    def score_settings(self) -> dict[str, Any]: ...
+
+
+@runtime_checkable
+class Draws(Protocol):
+    """A LightningModule that draws up to `count` pictures from a batch and what its step returned."""
+
+    def draw(self, batch: Any, outputs: Any, count: int) -> list[Picture]: ...
+
+
+@runtime_checkable
+class HasStaticParts(Protocol):
+    """A LightningModule that names the submodules whose input shapes never change, for `torch.compile`."""
+
+    def static_parts(self) -> Sequence[Any]: ...
+
+
+@runtime_checkable
+class HasRankState(Protocol):
+    """A module, DataModule or callback with state that differs between ranks. Checkpoints keep every rank's."""
+
+    def rank_state(self) -> dict[str, Any]: ...
+
+    def load_rank_state(self, state: dict[str, Any]) -> None: ...

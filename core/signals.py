@@ -1,0 +1,32 @@
+"""Stop requests. A handler only sets a flag; the run acts on it where saving is safe."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+SCHEDULER_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+STOP_SIGNALS = (*SCHEDULER_SIGNALS, signal.SIGINT)
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self.signal_number = 0  # 0 until a signal arrives.
+
+    def listen(self, signals: tuple[signal.Signals, ...] = STOP_SIGNALS) -> None:
+        for number in signals:
+            signal.signal(number, self._receive)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        self.signal_number = self.signal_number or number
+
+
+@contextmanager
+def stop_signals_blocked() -> Iterator[None]:
+    """Hold back stop signals. Processes started inside never see them; ours arrive afterwards."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

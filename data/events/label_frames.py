@@ -1,0 +1,97 @@
+"""Which raw boxes survive preprocessing, which times become label frames, and where the steps fall."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.errors import UserError
+from core.types import NonNegative, PositiveInt
+from data.events.box_files import box_rows
+from data.events.boxes import clip, has_area
+
+EARLIEST_FRAME_US = 100_000
+JITTER_US = 2_000
+LEAD_IN_STEP_US = 50_000
+MAX_RECORDING_US = 24 * 3600 * 10**6
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The `dataset.preprocessing` keys; `config/dataset/gen1.yaml` explains them."""
+
+    min_side: NonNegative
+    min_diagonal: NonNegative
+    apply_faulty_bbox_filter: bool
+    label_period_us: PositiveInt
+    label_rates_hz: tuple[PositiveInt, ...]
+    steps_per_period: PositiveInt
+    count_cutoff: PositiveInt | None
+    fastmode: bool
+
+
+class LabelFrames(NamedTuple):
+    labels: NDArray[Any]  # The surviving records, frame after frame.
+    first_rows: NDArray[np.int64]
+    frame_times: NDArray[np.int64]
+    frame_steps: NDArray[np.int64]
+    step_times: NDArray[np.int64]
+
+
+def filter_boxes(
+    records: NDArray[Any], rules: Preprocessing, sensor_hw: tuple[int, int], num_classes: int, *, training: bool
+) -> NDArray[Any]:
+    records = records[(records["class_id"] >= 0) & (records["class_id"] < num_classes)]
+    boxes = clip(box_rows(records), sensor_hw)
+    for column, name in enumerate("xywh"):
+        records[name] = boxes[:, column]
+    width, height = boxes[:, 2], boxes[:, 3]
+    kept = has_area(boxes) & (np.minimum(width, height) >= rules.min_side)
+    kept &= width**2 + height**2 >= rules.min_diagonal**2
+    if training and rules.apply_faulty_bbox_filter:
+        kept &= width <= 9 * sensor_hw[1] // 10
+    return records[kept]
+
+
+def _period(times: NDArray[np.int64], rules: Preprocessing) -> int:
+    """Return the nominal period, or the whole number of measured label gaps that stands for it."""
+    if not rules.label_rates_hz or len(times) < 2:
+        return rules.label_period_us
+    gap = float(np.median(np.diff(times)))
+    rate = round(1e6 / gap)
+    if rate not in rules.label_rates_hz:
+        raise UserError(
+            f"labels come at {rate} Hz, not at one of {list(rules.label_rates_hz)}; "
+            "add that rate to dataset.preprocessing.label_rates_hz"
+        )
+    return int(max(round(rate * rules.label_period_us / 1e6), 1) * gap)
+
+
+def choose_frames(records: NDArray[Any], rules: Preprocessing) -> LabelFrames | None:
+    """Return the frames and steps for filtered, sorted `records`, or None if no time qualifies."""
+    box_times = records["t"].astype(np.int64)
+    times = np.unique(box_times)
+    candidates: list[int] = times[times >= EARLIEST_FRAME_US].tolist()
+    if not candidates:
+        return None
+    if candidates[-1] > MAX_RECORDING_US:
+        raise UserError(
+            f"a label at t={candidates[-1]} is past the limit of 24 hours; count µs from the recording's start"
+        )
+    period = _period(times, rules)
+    frames = candidates[:1]
+    for time in candidates[1:]:
+        periods = round((time - frames[-1]) / period)
+        if periods > 0 and abs(time - frames[-1] - periods * period) <= JITTER_US:
+            frames.append(time)
+
+    steps = [np.arange(frames[0], LEAD_IN_STEP_US, -LEAD_IN_STEP_US)[::-1]]
+    for earlier, later in itertools.pairwise(frames):
+        parts = round((later - earlier) / period) * rules.steps_per_period
+        steps.append(np.linspace(earlier, later, parts + 1).astype(np.int64)[1:])
+    frame_times, step_times = np.array(frames, np.int64), np.concatenate(steps)
+    kept = np.isin(box_times, frame_times)
+    first_rows = np.searchsorted(box_times[kept], frame_times)
+    return LabelFrames(records[kept], first_rows, frame_times, np.searchsorted(step_times, frame_times), step_times)

@@ -1,0 +1,69 @@
+"""A recording as the samplers and the loader see it, whatever its layout on disk."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.errors import UserError
+from core.protocols import Split
+from data.events.boxes import Boxes, clip, has_area, scale
+from data.events.representation import Representation, loaded_size
+
+
+@dataclass(frozen=True)
+class FrameFormat:
+    """What the frames and boxes of a dataset look like."""
+
+    name: str  # The representation's folder name.
+    representation: Representation
+    sensor_hw: tuple[int, int]
+    half_size: bool
+    num_classes: int
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.representation.channels, *loaded_size(self.sensor_hw, self.half_size)
+
+    def load_boxes(self, boxes: Boxes, path: Path) -> Boxes:
+        """Bring rows of x, y, w, h, class from sensor pixels to the loaded size, dropping those left empty."""
+        unknown = boxes[(boxes[:, 4] < 0) | (boxes[:, 4] >= self.num_classes), 4]
+        if len(unknown):
+            raise UserError(
+                f"{path}: has class {unknown[0]:.0f}, but dataset.classes names only {self.num_classes}; "
+                "choose the matching dataset= or list every class"
+            )
+        boxes = clip(boxes, self.sensor_hw)
+        if self.half_size:
+            boxes = scale(boxes, 0.5, self.sensor_hw)
+        return boxes[has_area(boxes)]
+
+
+@dataclass(frozen=True)
+class Recording:
+    name: str
+    num_steps: int
+    label_steps: NDArray[np.int64]  # Increasing.
+    label_times: NDArray[np.int64]
+    boxes: list[Boxes]  # For each label frame: x, y, w, h, class, at the loaded size.
+    read: Callable[[int, int], NDArray[Any]]  # Steps [start, stop) as (steps, channels, height, width).
+    stored_bytes: int
+
+    def frames_within(self, start: int, stop: int) -> range:
+        return range(*np.searchsorted(self.label_steps, [start, stop]))
+
+
+@runtime_checkable
+class Layout(Protocol):
+    def split_folder(self, root: Path, split: Split) -> Path: ...
+
+    def recordings(self, root: Path, split: Split, frames: FrameFormat) -> list[Recording]:
+        """Return the split's recordings, checked and in order of name."""
+
+
+def visible(folder: Path) -> list[Path]:
+    """List a folder in order of name, without what operating systems and unfinished writes leave in it."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))

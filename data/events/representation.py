@@ -1,0 +1,103 @@
+"""The tensors that stand for a window of events: stacked histograms and mixed-density stacks."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.errors import UserError
+
+MAX_BINS = 128
+_NAME = re.compile(r"(stacked_histogram|mixeddensity_stack)_(dt|ne)=([1-9]\d*)_nbins=([1-9]\d*)(?:_cutoff=([1-9]\d*))?")
+
+
+class Events(NamedTuple):
+    """Equally long columns. Time is int64 µs and never decreases; polarity is 0 or 1."""
+
+    x: NDArray[Any]
+    y: NDArray[Any]
+    p: NDArray[Any]
+    t: NDArray[np.int64]
+
+    def take(self, rows: slice | NDArray[Any]) -> "Events":
+        return Events(*(column[rows] for column in self))
+
+
+@dataclass(frozen=True)
+class Representation:
+    kind: Literal["histogram", "mixed_density"]
+    bins: int
+    cutoff: int | None
+    duration_us: int | None = None  # A window holds this much time,
+    count: int | None = None  # or this many events.
+    wrap_counts: bool = True  # RVT's `fastmode`: counts wrap at 256 before the cutoff applies.
+
+    @classmethod
+    def from_name(cls, name: str, histogram_cutoff: int | None = 10, wrap_counts: bool = True) -> "Representation":
+        """Read one of RVT's folder names, which leave out a histogram's cutoff."""
+        match = _NAME.fullmatch(name)
+        if not match or int(match[4]) > MAX_BINS:
+            raise UserError(
+                f"dataset.ev_repr_name={name}: use stacked_histogram_<window>_nbins=<n> or "
+                f"mixeddensity_stack_<window>_nbins=<n>[_cutoff=<c>], with dt=<ms> or ne=<events> as the window "
+                f"and at most {MAX_BINS} bins"
+            )
+        histogram = match[1] == "stacked_histogram"
+        return cls(
+            kind="histogram" if histogram else "mixed_density",
+            bins=int(match[4]),
+            cutoff=int(match[5]) if match[5] else histogram_cutoff if histogram else None,
+            duration_us=1000 * int(match[3]) if match[2] == "dt" else None,
+            count=int(match[3]) if match[2] == "ne" else None,
+            wrap_counts=wrap_counts,
+        )
+
+    @property
+    def channels(self) -> int:
+        return 2 * self.bins if self.kind == "histogram" else self.bins
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.uint8 if self.kind == "histogram" else np.int8)
+
+    def build(self, events: Events, sensor_hw: tuple[int, int], *, half_size: bool = False) -> NDArray[Any]:
+        """Return (channels, height, width) for one window. Half size keeps the odd rows and columns."""
+        height, width = loaded_size(sensor_hw, half_size)
+        frame = np.zeros((self.channels, height, width), self.dtype)
+        if len(events.t) == 0:
+            return frame
+        # As published: float32, and relative to the first and last event rather than to the window.
+        age = (events.t - events.t[0]).astype(np.float32) / np.float32(max(events.t[-1] - events.t[0], 1))
+        x, y, polarity = (column.astype(np.int64) for column in events[:3])
+        if half_size:
+            kept = (x & y & 1).astype(bool)
+            x, y, polarity, age = x[kept] >> 1, y[kept] >> 1, polarity[kept], age[kept]
+        fill = self._fill_histogram if self.kind == "histogram" else self._fill_mixed_density
+        fill(frame.reshape(self.channels, -1), y * width + x, polarity, age)
+        return frame
+
+    def _fill_histogram(
+        self, frame: NDArray[Any], pixel: NDArray[Any], polarity: NDArray[Any], age: NDArray[Any]
+    ) -> None:
+        channel = polarity * self.bins + np.minimum((age * np.float32(self.bins)).astype(np.int64), self.bins - 1)
+        cells, counts = np.unique(channel * frame.shape[1] + pixel, return_counts=True)
+        frame.ravel()[cells] = np.minimum(counts % 256 if self.wrap_counts else counts, min(self.cutoff or 255, 255))
+
+    def _fill_mixed_density(
+        self, frame: NDArray[Any], pixel: NDArray[Any], polarity: NDArray[Any], age: NDArray[Any]
+    ) -> None:
+        age = np.clip(age, np.float32(1e-6), np.float32(1 - 1e-6))
+        channel = np.maximum(np.float32(self.bins) + np.log2(age), 0).astype(np.int64)
+        # With many bins, float32 rounds the newest events up to one bin too far.
+        np.add.at(frame, (np.minimum(channel, self.bins - 1), pixel), (2 * polarity - 1).astype(np.int8))
+        np.cumsum(frame, axis=0, dtype=np.int8, out=frame)
+        if self.cutoff:
+            limit = min(self.cutoff, 127)
+            np.clip(frame, -limit, limit, out=frame)
+
+
+def loaded_size(sensor_hw: tuple[int, int], half_size: bool) -> tuple[int, int]:
+    height, width = sensor_hw
+    return (height // 2, width // 2) if half_size else (height, width)

@@ -1,0 +1,133 @@
+"""RVT's preprocessed datasets, read unchanged."""
+
+import zipfile
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.errors import UserError, first_line, some
+from core.protocols import Split
+from data.events.box_files import BOX_SUFFIX, box_rows, checked_records, map_array
+from data.events.hdf5 import checked_dataset, reading_hdf5
+from data.events.recording import FrameFormat, Recording, visible
+
+FORMAT_VERSION = 1  # Of the attributes that our converter adds. RVT's own files have none.
+
+
+@dataclass(frozen=True)
+class RecordingFiles:
+    folder: Path
+    frames: FrameFormat
+
+    @property
+    def labels(self) -> Path:
+        return self.folder / "labels_v2" / "labels.npz"
+
+    @property
+    def frame_times(self) -> Path:
+        return self.labels.with_name("timestamps_us.npy")
+
+    @property
+    def representation(self) -> Path:
+        return self.folder / "event_representations_v2" / self.frames.name
+
+    @property
+    def tensors(self) -> Path:
+        return self.representation / f"event_representations{'_ds2_nearest' if self.frames.half_size else ''}.h5"
+
+    @property
+    def frame_steps(self) -> Path:
+        return self.representation / "objframe_idx_2_repr_idx.npy"
+
+    @property
+    def step_times(self) -> Path:
+        return self.representation / "timestamps_us.npy"
+
+
+def unfinished_marker(root: Path, frames: FrameFormat) -> Path:
+    """The folder that exists while a conversion into `root` is under way or cut short."""
+    return root / f".unfinished_{frames.name}{'_ds2' if frames.half_size else ''}"
+
+
+class RvtLayout:
+    def split_folder(self, root: Path, split: Split) -> Path:
+        return root / split
+
+    def recordings(self, root: Path, split: Split, frames: FrameFormat) -> list[Recording]:
+        if unfinished_marker(root, frames).exists():
+            raise UserError(f"dataset.path={root}: its conversion has not finished; run `tapetum preprocess` again")
+        if not (root / split).is_dir():
+            raise UserError(
+                f"dataset.path={root}: has no {split}/ folder; give the folder that holds train/, val/ and test/"
+            )
+        entries = visible(root / split)
+        folders = [path for path in entries if path.is_dir() or (path.is_symlink() and not path.exists())]
+        if not folders and any(path.name.endswith(BOX_SUFFIX) for path in entries):
+            raise UserError(f"dataset.path={root}: holds raw recordings; convert them with `tapetum preprocess` first")
+        return [_open(RecordingFiles(folder, frames)) for folder in folders]
+
+
+def read_labels(path: Path) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Return the records of a `labels.npz`, and the first row of each label frame."""
+    try:
+        with np.lib.npyio.NpzFile(path) as archive:
+            return checked_records(archive["labels"], path), archive["objframe_idx_2_label_idx"].astype(np.int64)
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(f"{path}: cannot be read ({first_line(error)}); copy or preprocess it again") from error
+
+
+def _open(files: RecordingFiles) -> Recording:
+    num_steps = _count_steps(files)
+    records, first_rows = read_labels(files.labels)
+    steps = np.array(map_array(files.frame_steps), np.int64)
+    bounds = np.append(first_rows, len(records))
+    if (
+        steps.shape != first_rows.shape
+        or (np.diff(steps, prepend=-1, append=num_steps) <= 0).any()
+        or (np.diff(bounds) <= 0).any()
+        or bounds[0] < 0
+    ):
+        raise UserError(f"{files.folder}: its labels, index and {num_steps} steps do not agree; preprocess it again")
+    frame_of_row = np.searchsorted(first_rows, np.arange(len(records)), side="right") - 1
+    boxes = files.frames.load_boxes(np.column_stack([box_rows(records), frame_of_row.astype(np.float32)]), files.labels)
+    edges = np.searchsorted(boxes[:, 5], np.arange(len(steps) + 1))
+    return Recording(
+        name=files.folder.name,
+        num_steps=num_steps,
+        label_steps=steps,
+        label_times=records["t"][first_rows].astype(np.int64),
+        boxes=[boxes[edges[frame] : edges[frame + 1], :5] for frame in range(len(steps))],
+        read=partial(_read, files.tensors),
+        stored_bytes=files.tensors.stat().st_size,
+    )
+
+
+def _count_steps(files: RecordingFiles) -> int:
+    if not files.tensors.exists():
+        found = [
+            str(path.relative_to(files.representation.parent)) for path in files.representation.parent.glob("*/*.h5")
+        ]
+        raise UserError(
+            f"{files.tensors}: missing (found: {some(sorted(found)) or 'nothing'}); "
+            "check dataset=, dataset.ev_repr_name and dataset.downsample_by_factor_2, or run `tapetum preprocess`"
+        )
+    with reading_hdf5(files.tensors) as file:
+        if file.attrs.get("tapetum_format", 0) > FORMAT_VERSION:
+            raise UserError(f"{files.tensors}: written by a newer Tapetum; upgrade to read it")
+        data = checked_dataset(file, "data")
+        if data.shape[1:] != files.frames.shape or data.dtype != files.frames.representation.dtype:
+            raise UserError(
+                f"{files.tensors}: holds {data.dtype} frames of shape {data.shape[1:]}, but this dataset has "
+                f"{files.frames.representation.dtype} {files.frames.shape}; check dataset= and dataset.resolution_hw"
+            )
+        return len(data)
+
+
+def _read(path: Path, start: int, stop: int) -> NDArray[Any]:
+    # Opened for each read: a handle does not survive a fork, and thousands would exhaust the process's limit.
+    with reading_hdf5(path) as file:
+        return file["data"][start:stop]

@@ -1,0 +1,28 @@
+"""What a model needs to know about an event dataset, and what it is handed."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class EventSpec:
+    classes: tuple[str, ...]
+    metric_suffixes: tuple[str, ...]  # One for each class.
+    sensor_hw: tuple[int, int]
+    size_hw: tuple[int, int]  # As loaded: the sensor's size, or half of it.
+    channels: int
+    representation: str
+    # What is scored: sizes in sensor pixels, and the time after which frames count (None: all do).
+    min_side: float
+    min_diagonal: float
+    skip_us: int | None
+
+
+class EventBatch(NamedTuple):
+    events: Tensor  # (steps, batch, channels, height, width), 8-bit counts.
+    reset: Tensor  # (batch,) bool: start this slot from zero state.
+    frames: Tensor  # (frames,) `step * batch + slot` of each labelled frame, increasing.
+    boxes: Tensor  # (frames, boxes, 5): x, y, w, h, class, padded with rows of zeros.
+    origins: Tensor  # (frames, 3): recording, step within it, time in µs.

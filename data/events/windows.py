@@ -1,0 +1,33 @@
+"""Cutting a stream of events into the window that ends at each step."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from data.events.representation import Events, Representation
+
+NO_EVENTS = Events(np.zeros(0, np.uint16), np.zeros(0, np.uint16), np.zeros(0, np.uint8), np.zeros(0, np.int64))
+
+
+def join(pieces: Iterable[Events]) -> Events:
+    return Events(*map(np.concatenate, zip(NO_EVENTS, *pieces, strict=True)))
+
+
+def window_bounds(events: Events, end: int, representation: Representation) -> slice:
+    """Return the rows of the window that ends at `end`. A duration includes both of its ends."""
+    stop = int(np.searchsorted(events.t, end, side="right"))
+    if representation.duration_us is None:
+        return slice(max(stop - (representation.count or 0), 0), stop)
+    return slice(int(np.searchsorted(events.t, end - representation.duration_us)), stop)
+
+
+def cut_windows(pieces: Iterable[Events], ends: Iterable[int], representation: Representation) -> Iterator[Events]:
+    """Yield a window for each of the increasing `ends`, holding one window and one piece in memory."""
+    remaining = iter(pieces)
+    held = NO_EVENTS
+    for end in ends:
+        while len(held.t) == 0 or held.t[-1] <= end:
+            if (piece := next(remaining, None)) is None:
+                break
+            held = join([held.take(slice(window_bounds(held, end, representation).start, None)), piece])
+        yield held.take(window_bounds(held, end, representation))

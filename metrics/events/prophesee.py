@@ -1,0 +1,131 @@
+"""The Prophesee evaluation protocol: COCO box AP over label frames, without tiny boxes or a recording's start."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from faster_coco_eval import COCO, COCOeval_faster
+from numpy.typing import NDArray
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+NAMES = ("AP", "AP_50", "AP_75", "AP_S", "AP_M", "AP_L")
+MAX_DETECTIONS = 100  # For each image and class, as in COCO.
+TIME_TOLERANCE_US = 50_000
+COLUMNS = 8  # A stored row: recording, frame, x, y, w, h, class, score.
+Rows = NDArray[np.float64]
+
+
+class PropheseeAP(Metric):
+    """AP, AP_50, AP_75, AP_S, AP_M and AP_L over all classes, then each again for every class alone.
+
+    Boxes from all ranks are pooled and scored once, in an order that does not depend on how they arrived.
+    A class's own scores leave out the frames without that class, as LEOD's do, so they need not average to AP.
+    """
+
+    full_state_update = False
+    higher_is_better = True
+    truths: list[Tensor]
+    detections: list[Tensor]
+
+    def __init__(
+        self, class_names: Sequence[str], min_side: float, min_diagonal: float, skip_us: int | None, **options: Any
+    ) -> None:
+        super().__init__(**options)
+        self.class_names, self.min_side, self.min_diagonal, self.skip_us = class_names, min_side, min_diagonal, skip_us
+        self.add_state("truths", [], dist_reduce_fx="cat")
+        self.add_state("detections", [], dist_reduce_fx="cat")
+
+    def update(self, recording: int, frame: int, time_us: int, truth: Tensor, detections: Tensor) -> None:
+        """Add one frame. `truth` rows are x, y, w, h, class; `detections` rows have a score as well."""
+        truth = self._scored(truth)
+        if len(truth) == 0 or (self.skip_us is not None and time_us <= self.skip_us):
+            return  # The frame is no image, and its detections go with it.
+        detections = self._scored(detections)
+        if len(detections) > MAX_DETECTIONS:  # COCO would drop the rest, so they need no memory.
+            detections = detections[detections[:, 5].argsort(descending=True, stable=True)]
+            of_class = detections[:, 4:5] == torch.arange(len(self.class_names), device=detections.device)
+            detections = detections[(of_class.cumsum(dim=0) * of_class).sum(dim=1) <= MAX_DETECTIONS]
+        for state, boxes in ((self.truths, truth), (self.detections, detections)):
+            rows = torch.zeros(len(boxes), COLUMNS, dtype=torch.float64, device=self.device)
+            rows[:, 0], rows[:, 1], rows[:, 2 : 2 + boxes.shape[1]] = recording, frame, boxes
+            state.append(rows)
+
+    def update_recording(self, recording: int, truth: Tensor, detections: Tensor) -> None:
+        """Add a whole recording, whose rows have the time in front. Detections count within 50 ms of a label."""
+        truth = truth[truth[:, 0].argsort(stable=True)]
+        detections = detections[detections[:, 0].argsort(stable=True)]
+        if self.skip_us is not None:
+            detections = detections[detections[:, 0] > self.skip_us]
+        times, counts = truth[:, 0].unique_consecutive(return_counts=True)
+        detection_times = detections[:, 0].contiguous()
+        starts = torch.searchsorted(detection_times, times - TIME_TOLERANCE_US).tolist()
+        stops = torch.searchsorted(detection_times, times + TIME_TOLERANCE_US, right=True).tolist()
+        for frame, boxes in enumerate(truth.split(counts.tolist())):
+            nearby = detections[starts[frame] : stops[frame], 1:]
+            self.update(recording, frame, int(boxes[0, 0]), boxes[:, 1:].float(), nearby.float())
+
+    def _scored(self, boxes: Tensor) -> Tensor:
+        width, height, label = boxes[:, 2], boxes[:, 3], boxes[:, 4]
+        side = torch.minimum(width, height)
+        large = (side > 0) & (side >= self.min_side) & (width**2 + height**2 >= self.min_diagonal**2)
+        return boxes[large & (label >= 0) & (label < len(self.class_names))]
+
+    def sync(self, *args: Any, **kwargs: Any) -> None:
+        # A rank without frames still has to offer rows of the right shape and type.
+        for state in (self.truths, self.detections):
+            state.append(torch.zeros(0, COLUMNS, dtype=torch.float64, device=self.device))
+        super().sync(*args, **kwargs)
+
+    def compute(self) -> dict[str, Tensor]:
+        truths, detections = _in_order(self.truths), _in_order(self.detections)
+        scores = dict(zip(NAMES, coco_ap(truths, detections), strict=True))
+        for label, class_name in enumerate(self.class_names):
+            alone = coco_ap(truths[truths[:, 6] == label], detections[detections[:, 6] == label])
+            scores |= {f"{name}_{class_name}": value for name, value in zip(NAMES, alone, strict=True)}
+        return {name: torch.tensor(value, dtype=torch.float64) for name, value in scores.items()}
+
+
+def _in_order(state: list[Tensor] | Tensor) -> Rows:
+    rows = dim_zero_cat(state).cpu().numpy() if len(state) else np.zeros((0, COLUMNS))
+    return rows[np.lexsort((rows[:, 1], rows[:, 0]))]
+
+
+def _image_keys(rows: Rows) -> NDArray[np.int64]:
+    return rows[:, 0].astype(np.int64) << 32 | rows[:, 1].astype(np.int64)
+
+
+def coco_ap(truths: Rows, detections: Rows) -> list[float]:
+    """Score the frames that have ground truth. Without any the scores are -1; without detections, 0."""
+    if len(truths) == 0:
+        return [-1.0] * len(NAMES)
+    images = np.unique(_image_keys(truths))
+    detections = detections[np.isin(_image_keys(detections), images)]
+    if len(detections) == 0:
+        return [0.0] * len(NAMES)
+
+    def as_coco(rows: Rows) -> COCO:
+        image_ids = np.searchsorted(images, _image_keys(rows)).tolist()
+        annotations = [
+            {"id": number, "image_id": image, "bbox": [x, y, w, h], "area": w * h, "iscrowd": 0}
+            | {"category_id": int(label), "score": score}
+            for number, (image, (x, y, w, h, label, score)) in enumerate(
+                zip(image_ids, rows[:, 2:].tolist(), strict=True), 1
+            )
+        ]
+        dataset = COCO()
+        dataset.dataset = {
+            "images": [{"id": image} for image in range(len(images))],
+            "categories": [{"id": int(label), "name": str(label)} for label in np.unique(truths[:, 6])],
+            "annotations": annotations,
+        }
+        dataset.createIndex()
+        return dataset
+
+    evaluation = COCOeval_faster(as_coco(truths), as_coco(detections), "bbox", print_function=lambda *_: None)
+    evaluation.evaluate()
+    evaluation.accumulate()
+    evaluation.summarize()
+    return [float(value) for value in evaluation.stats[: len(NAMES)]]

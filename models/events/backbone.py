@@ -1,0 +1,170 @@
+"""RVT's recurrent backbone, run stage by stage. Attribute names are those of the official checkpoints."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+LstmState = tuple[Tensor, Tensor]  # Hidden and cell state, each (batch, height, width, channels).
+STRIDES = (4, 8, 16, 32)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width: int, head_width: int) -> None:
+        super().__init__()
+        self.head_width = head_width
+        self.qkv = nn.Linear(width, 3 * width)
+        self.proj = nn.Linear(width, width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """(groups, tokens, channels) to the same shape."""
+        # The checkpoints store q, k and v head by head, not as three blocks.
+        query, key, value = self.qkv(tokens).unflatten(2, (-1, 3 * self.head_width)).transpose(1, 2).chunk(3, dim=3)
+        if tokens.is_cuda:
+            mixed = F.scaled_dot_product_attention(query, key, value)
+        else:  # On groups this small, the CPU's fused kernel takes several times as long to go backward.
+            mixed = ((query * self.head_width**-0.5) @ key.transpose(2, 3)).softmax(dim=3) @ value
+        return self.proj(mixed.transpose(1, 2).flatten(2))
+
+
+class Mlp(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        expand = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU())
+        self.net = nn.Sequential(expand, nn.Identity(), nn.Linear(4 * width, width))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.net(tokens)
+
+
+class ScaledResidual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gamma = nn.Parameter(torch.full((width,), 1e-5))
+
+    def forward(self, trunk: Tensor, branch: Tensor) -> Tensor:
+        return trunk + branch * self.gamma.to(trunk.dtype)
+
+
+class TransformerBlock(nn.Module):
+    def __init__(self, width: int, head_width: int, *, normalise_input: bool) -> None:
+        super().__init__()
+        self.norm1 = nn.LayerNorm(width) if normalise_input else nn.Identity()
+        self.self_attn = SelfAttention(width, head_width)
+        self.ls1 = ScaledResidual(width)
+        self.norm2 = nn.LayerNorm(width)
+        self.mlp = Mlp(width)
+        self.ls2 = ScaledResidual(width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        tokens = self.ls1(tokens, self.self_attn(self.norm1(tokens)))
+        return self.ls2(tokens, self.mlp(self.norm2(tokens)))
+
+
+class WindowThenGrid(nn.Module):
+    """Attention among neighbouring pixels, then among pixels spread over the whole map."""
+
+    def __init__(self, width: int, head_width: int, partition_hw: tuple[int, int]) -> None:
+        super().__init__()
+        self.partition_hw = partition_hw
+        # Its input comes straight from the downsampling's norm.
+        self.att_window = TransformerBlock(width, head_width, normalise_input=False)
+        self.att_grid = TransformerBlock(width, head_width, normalise_input=True)
+
+    def windows(self, maps: Tensor) -> Tensor:
+        _, height, width, channels = maps.shape
+        rows, columns = self.partition_hw
+        groups = maps.reshape(-1, height // rows, rows, width // columns, columns, channels).transpose(2, 3)
+        tokens = self.att_window(groups.reshape(-1, rows * columns, channels))
+        return tokens.view(groups.shape).transpose(2, 3).reshape(maps.shape)
+
+    def grid(self, maps: Tensor) -> Tensor:
+        _, height, width, channels = maps.shape
+        rows, columns = self.partition_hw
+        groups = maps.reshape(-1, rows, height // rows, columns, width // columns, channels).permute(0, 2, 4, 1, 3, 5)
+        tokens = self.att_grid(groups.reshape(-1, rows * columns, channels))
+        return tokens.view(groups.shape).permute(0, 3, 1, 4, 2, 5).reshape(maps.shape)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        """(frames, height, width, channels) to the same shape."""
+        return self.grid(self.windows(maps))
+
+
+class Downsample(nn.Module):
+    def __init__(self, in_channels: int, width: int, factor: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(in_channels, width, 2 * factor - 1, factor, padding=factor - 1, bias=False)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        """Channels last, in and out."""
+        return self.norm(self.conv(maps.permute(0, 3, 1, 2)).permute(0, 2, 3, 1))
+
+
+class PixelLstm(nn.Module):
+    """One LSTM for every pixel, run as a single fused LSTM over batch × height × width sequences."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv1x1 = nn.Conv2d(2 * width, 4 * width, 1)
+        # Stored as forget, input, output, candidate; PyTorch wants input, forget, candidate, output.
+        self.gate_order: Tensor
+        self.register_buffer("gate_order", torch.arange(4 * width).view(4, -1)[[1, 0, 3, 2]].flatten(), False)
+
+    def forward(self, maps: Tensor, state: LstmState | None) -> tuple[Tensor, LstmState]:
+        """(steps, batch, height, width, channels) to the hidden states of the same shape, and the last state."""
+        assert self.conv1x1.bias is not None
+        sequences = maps.flatten(1, 3)
+        if state is None:
+            zeros = sequences.new_zeros(1, *sequences.shape[1:])
+            start = [zeros, zeros]
+        else:
+            start = [part.reshape(1, *sequences.shape[1:]).to(maps.dtype) for part in state]
+        from_input, from_hidden = self.conv1x1.weight.flatten(1).index_select(0, self.gate_order).chunk(2, dim=1)
+        bias = self.conv1x1.bias.index_select(0, self.gate_order)
+        weights = [from_input.contiguous(), from_hidden.contiguous(), bias, torch.zeros_like(bias)]
+        outputs, hidden, cell = torch.lstm(
+            sequences,
+            start,
+            [weight.to(maps.dtype) for weight in weights],
+            has_biases=True,
+            num_layers=1,
+            dropout=0.0,
+            train=torch.is_grad_enabled(),
+            bidirectional=False,
+            batch_first=False,
+        )
+        return outputs.reshape(maps.shape), (hidden.reshape(maps.shape[1:]), cell.reshape(maps.shape[1:]))
+
+
+class Stage(nn.Module):
+    def __init__(
+        self, in_channels: int, width: int, factor: int, head_width: int, partition_hw: tuple[int, int]
+    ) -> None:
+        super().__init__()
+        self.downsample_cf2cl = Downsample(in_channels, width, factor)
+        self.att_blocks = nn.Sequential(WindowThenGrid(width, head_width, partition_hw))
+        self.lstm = PixelLstm(width)
+
+    def forward(self, maps: Tensor, state: LstmState | None) -> tuple[Tensor, LstmState]:
+        # Only the LSTM depends on earlier steps, so the rest sees all steps as one batch.
+        mixed = self.att_blocks(self.downsample_cf2cl(maps.flatten(0, 1)))
+        return self.lstm(mixed.unflatten(0, (maps.shape[0], -1)), state)
+
+
+class RecurrentBackbone(nn.Module):
+    def __init__(self, in_channels: int, width: int, head_width: int, partition_hw: tuple[int, int]) -> None:
+        super().__init__()
+        widths = [in_channels, width, 2 * width, 4 * width, 8 * width]
+        self.stages = nn.ModuleList(
+            Stage(widths[index], widths[index + 1], factor, head_width, partition_hw)
+            for index, factor in enumerate((4, 2, 2, 2))
+        )
+
+    def forward(self, maps: Tensor, states: list[LstmState] | None) -> tuple[list[Tensor], list[LstmState]]:
+        """Return each stage's hidden states, (steps, batch, height, width, channels), and its last state."""
+        features, last_states = [], []
+        for index, stage in enumerate(self.stages):
+            maps, state = stage(maps, None if states is None else states[index])
+            features.append(maps)
+            last_states.append(state)
+        return features, last_states

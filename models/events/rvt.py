@@ -1,0 +1,75 @@
+"""RVT: Gehrig and Scaramuzza, "Recurrent Vision Transformers for Object Detection with Event Cameras", CVPR 2023."""
+
+import math
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from core.errors import UserError
+from models.events.backbone import STRIDES, LstmState, RecurrentBackbone
+from models.events.head import Head
+from models.events.neck import Neck
+from ops.events.boxes import anchor_grid
+
+Size = Literal["tiny", "small", "base"]
+
+
+class Dimensions(NamedTuple):
+    width: int
+    head_width: int
+    bottlenecks: int
+
+
+SIZES: dict[Size, Dimensions] = {
+    "tiny": Dimensions(width=32, head_width=32, bottlenecks=1),
+    "small": Dimensions(width=48, head_width=24, bottlenecks=1),
+    "base": Dimensions(width=64, head_width=32, bottlenecks=2),
+}
+
+
+def partition_size(size_hw: tuple[int, int], splits: int) -> tuple[int, int]:
+    """Return the attention group's (height, width): the coarsest map, cut `splits` times each way."""
+    height, width = size_hw
+    if STRIDES[-1] * (splits - 1) >= max(height, width):
+        raise UserError(
+            f"model.backbone.partition_split_32={splits}: too many for {height} × {width} frames; use 1 or 2"
+        )
+    # Round up: frames are padded, since cropping would lose boxes at the edge.
+    return math.ceil(height / (STRIDES[-1] * splits)), math.ceil(width / (STRIDES[-1] * splits))
+
+
+class RVT(nn.Module):
+    def __init__(self, size: Size, in_channels: int, num_classes: int, size_hw: tuple[int, int], splits: int) -> None:
+        super().__init__()
+        width, head_width, bottlenecks = SIZES[size]
+        self.partition_hw = rows, columns = partition_size(size_hw, splits)
+        self.padded_hw = rows * splits * STRIDES[-1], columns * splits * STRIDES[-1]
+        self.backbone = RecurrentBackbone(in_channels, width, head_width, self.partition_hw)
+        self.fpn = Neck(width, bottlenecks)
+        self.yolox_head = Head(width, num_classes)
+        self.anchors: Tensor
+        self.register_buffer("anchors", anchor_grid(self.padded_hw, STRIDES[1:]), persistent=False)
+
+    def pad(self, events: Tensor) -> Tensor:
+        """(steps, batch, channels, height, width) counts to padded floats with the channels last."""
+        device = events.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else self.anchors.dtype
+        steps, batch, channels, height, width = events.shape
+        padded = events.new_zeros(steps, batch, *self.padded_hw, channels, dtype=dtype)
+        padded[:, :, :height, :width] = events.permute(0, 1, 3, 4, 2)
+        return padded
+
+    def forward(
+        self, events: Tensor, states: list[LstmState] | None = None, frames: Tensor | None = None
+    ) -> tuple[Tensor, list[LstmState]]:
+        """Run a clip of shape (steps, batch, channels, height, width) on from `states` (None: zeros).
+
+        `frames` holds `step * batch + sample` for each frame that should reach the head (None: all).
+        Returns the head's raw rows, (frames, anchors, 5 + classes), and the states after the last step.
+        """
+        features, states = self.backbone(self.pad(events), states)
+        maps = [feature.flatten(0, 1) for feature in features[1:]]
+        if frames is not None:
+            maps = [level.index_select(0, frames) for level in maps]
+        return self.yolox_head(self.fpn([level.permute(0, 3, 1, 2) for level in maps])), states

@@ -1,0 +1,82 @@
+"""The optimiser of every recipe: AdamW over named parameter groups, with a per-step schedule."""
+
+import fnmatch
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from core.errors import UserError, some
+from core.plan import Plan
+from core.settings import Training
+from modules.schedule import Schedule, rate_factor
+
+OptimizerFactory = Callable[[nn.Module], Any]  # Its result is for `configure_optimizers` to return.
+DEFAULT_GROUP = "default"
+
+
+def matching(model: nn.Module, patterns: Sequence[str], key: str) -> set[str]:
+    """Return the parameters that the patterns name. A module's name stands for all that is in it."""
+    names = [name for name, _ in model.named_parameters()]
+    found: set[str] = set()
+    for pattern in patterns:
+        hits = {*fnmatch.filter(names, pattern), *fnmatch.filter(names, f"{pattern}.*")}
+        if not hits:
+            parts = sorted({".".join(name.split(".")[:2]) for name in names})
+            raise UserError(f"{key}: no parameter matches {pattern}; names begin with {some(parts, 8)}")
+        found |= hits
+    return found
+
+
+def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
+    """Fix the matching parameters, and the running statistics and dropout of modules that are fixed throughout."""
+    frozen = matching(model, patterns, "training.freeze")
+    for name in frozen:
+        model.get_parameter(name).requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise UserError("training.freeze leaves nothing to train; use narrower patterns")
+    for prefix, module in model.named_modules():
+        inside = {name for name, _ in module.named_parameters(prefix)}
+        if inside and inside <= frozen:
+            module.eval()  # Lightning keeps each module's mode across validations.
+
+
+@dataclass(frozen=True)
+class ScheduledAdamW:
+    training: Training
+    plan: Plan
+
+    def parameter_groups(self, model: nn.Module) -> list[dict[str, Any]]:
+        """Put every trainable parameter into exactly one group."""
+        training = self.training
+        owners: dict[str, str] = {}
+        for group, options in training.parameter_groups.items():
+            for name in sorted(matching(model, options.match, f"training.parameter_groups.{group}")):
+                if owners.setdefault(name, group) != group:
+                    raise UserError(
+                        f"training.parameter_groups: {name} is in {owners[name]} and {group}; keep it in one"
+                    )
+        ratio = self.plan.total_batch / training.reference_batch_size
+        scale = {None: 1.0, "linear": ratio, "sqrt": math.sqrt(ratio)}[training.scale_learning_rate]
+        groups: dict[str, dict[str, Any]] = {}
+        for name, parameter in model.named_parameters():
+            if not parameter.requires_grad:
+                continue
+            group = owners.get(name, DEFAULT_GROUP)
+            own = training.parameter_groups.get(group) if name in owners else None
+            rate = own.learning_rate if own and own.learning_rate is not None else training.learning_rate
+            decay = own.weight_decay if own and own.weight_decay is not None else training.weight_decay
+            if decay and parameter.ndim <= 1 and not training.decay_vectors:
+                group, decay = f"{group}_no_decay", 0.0
+            groups.setdefault(group, {"name": group, "params": [], "lr": rate * scale, "weight_decay": decay})
+            groups[group]["params"].append(parameter)
+        return list(groups.values())
+
+    def __call__(self, model: nn.Module) -> dict[str, Any]:
+        # Fused: one call for all parameters, and no step count or overflow flag read back from the device.
+        optimizer = torch.optim.AdamW(self.parameter_groups(model), betas=self.training.betas, fused=True)
+        schedule = Schedule(optimizer, rate_factor(self.training.lr_scheduler, self.plan))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

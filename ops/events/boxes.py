@@ -1,0 +1,52 @@
+"""From the head's rows to boxes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms, box_convert
+
+
+def anchor_grid(size_hw: tuple[int, int], strides: Sequence[int]) -> Tensor:
+    """Return (anchors, 3) rows of column, row and stride, ordered by level, then row, then column."""
+    levels = []
+    for stride in strides:
+        rows, columns = torch.meshgrid(*(torch.arange(side // stride) for side in size_hw), indexing="ij")
+        levels.append(torch.stack([columns, rows, torch.full_like(rows, stride)], dim=2).flatten(0, 1))
+    return torch.cat(levels).float()
+
+
+def decode_boxes(raw: Tensor, anchors: Tensor) -> Tensor:
+    """Return (frames, anchors, 4) boxes as centre and size, in pixels."""
+    return torch.cat([raw[..., :2] + anchors[:, :2], raw[..., 2:4].exp()], dim=-1) * anchors[:, 2:]
+
+
+def decode(raw: Tensor, anchors: Tensor) -> Tensor:
+    """Return rows of cx, cy, w, h, objectness and one score per class."""
+    return torch.cat([decode_boxes(raw, anchors), raw[..., 4:].sigmoid()], dim=-1)
+
+
+def centre_iou(first: Tensor, second: Tensor) -> Tensor:
+    """IoU of (…, 4) boxes given as centre and size. The leading axes broadcast."""
+    first_half, second_half = first[..., 2:] / 2, second[..., 2:] / 2
+    low = torch.maximum(first[..., :2] - first_half, second[..., :2] - second_half)
+    high = torch.minimum(first[..., :2] + first_half, second[..., :2] + second_half)
+    overlap = _area((high - low).clamp(min=0))
+    return overlap / (_area(first[..., 2:]) + _area(second[..., 2:]) - overlap + 1e-16)
+
+
+def _area(sides: Tensor) -> Tensor:
+    # Not `prod`: its backward reads the number of zeros back from the device.
+    width, height = sides.unbind(-1)
+    return width * height
+
+
+def suppress(decoded: Tensor, confidence_threshold: float, nms_threshold: float) -> list[Tensor]:
+    """Return each frame's detections, best first: x1, y1, x2, y2, objectness, class score, class."""
+    class_score, class_id = decoded[..., 5:].max(dim=-1, keepdim=True)
+    corners = box_convert(decoded[..., :4], "cxcywh", "xyxy")
+    detections = []
+    for rows in torch.cat([corners, decoded[..., 4:5], class_score, class_id], dim=-1):
+        rows = rows[(rows[:, 4] * rows[:, 5] >= confidence_threshold) & rows.isfinite().all(dim=1)]
+        detections.append(rows[batched_nms(rows[:, :4], rows[:, 4] * rows[:, 5], rows[:, 6], nms_threshold)])
+    return detections
