@@ -8,6 +8,7 @@ import torch
 from core.console import warn
 from core.errors import UserError
 from core.launchers import Place, own_place
+from core.memory import keep_freed_memory
 from core.parallel import usable_cores
 from core.settings import Hardware, Settings
 from data.steps import Loading
@@ -93,6 +94,8 @@ def set_up_process(settings: Settings, devices: Devices) -> None:
         torch.multiprocessing.set_sharing_strategy("file_system")
     if devices.gpus:
         torch.cuda.set_device(devices.own)
+    else:
+        keep_freed_memory()
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = reproduce.tf32 and bool(devices.gpus)
 
 

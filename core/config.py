@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, MissingConfigException
@@ -61,7 +62,7 @@ def hydra_for(request: Request) -> Iterator[Hydra]:
     for folder in request.config_dirs:
         if not Path(folder).is_dir():
             raise UserError(f"--config-dir {folder}: no such folder; give the one that holds dataset/ or model/")
-        search_path.append("command-line", f"file://{Path(folder).resolve()}")
+        search_path.append("command-line", f"file://{Path(folder).resolve()}", SearchPathQuery(provider="main"))
     try:
         yield Hydra.create_main_hydra2(request.command, search_path)
     finally:
@@ -148,6 +149,9 @@ def _unknown_key(hydra: Hydra, request: Request) -> str | None:
     """Name a mistyped key. Hydra would advise adding it with +, which only hides the mistake."""
     groups = hydra.list_all_config_groups()
     choices = [word for word in request.overrides if words.key_of(word) in groups]
+    for word in choices:
+        if word.startswith("experiment"):
+            return f"{word}: an experiment is added, not replaced; write +{word}"
     try:
         known = set(flatten(OmegaConf.to_container(_compose(hydra, request, choices))))  # type: ignore[arg-type]
     except (HydraException, OmegaConfBaseException):
@@ -155,8 +159,6 @@ def _unknown_key(hydra: Hydra, request: Request) -> str | None:
     known |= {key.rsplit(".", depth)[0] for key in known for depth in range(1, key.count(".") + 1)}
     for word in request.overrides:
         key = words.key_of(word)
-        if word in choices and key not in known and not word.startswith("+"):
-            return f"{word}: write it as +{word}"
         if word not in choices and key not in known and not word.startswith("+"):
             ours = [name for name in known if not name.startswith("hydra")]
             same_end = [name for name in ours if name.endswith(f".{key.rpartition('.')[2]}")]

@@ -56,7 +56,7 @@ class WeightsAndBiases(Sink):
             name=self.folder.name,
             id=self.run_id,
             resume="allow" if mode == "online" else None,
-            dir=self.folder,
+            dir=self.folder.absolute(),
             config=self.config,
             allow_val_change=True,
             mode=mode,

@@ -99,16 +99,15 @@ def _find_recordings(source: Path) -> list[tuple[Split, str, Path, Path]]:
         for name in sorted({file.removesuffix(end) for file in files for end in suffixes if file.endswith(end)}):
             events = [files[name + end] for end in EVENT_SUFFIXES if name + end in files]
             if not events:
-                raise UserError(
-                    f"{files[name + BOX_SUFFIX]}: has no events; put {name}_td.dat or {name}_td.h5 beside it"
-                )
+                raise UserError(f"{files[name + BOX_SUFFIX]}: has no events; put {name}_td.dat beside it")
             if name + BOX_SUFFIX in files:
                 found.append((split, name, events[0], files[name + BOX_SUFFIX]))
             else:
                 warn(f"{events[0]}: has no {name}{BOX_SUFFIX}; left out")
     if not found:
         raise UserError(
-            f"source={source}: no recordings; put <name>_td.dat (or _td.h5) and <name>{BOX_SUFFIX} in train/, val/ or test/"
+            f"source={source}: no recordings; "
+            f"put <name>_td.dat (or _td.h5) and <name>{BOX_SUFFIX} in train/, val/ or test/"
         )
     return found
 

@@ -1,4 +1,4 @@
-"""Which steps of which recording go into each batch. Everything follows from the seed, the rank and the batch number."""
+"""Which steps of which recording go into each batch. All follows from the seed, rank and batch number."""
 
 import itertools
 from collections.abc import Sequence

@@ -33,14 +33,13 @@ class WindowLayout:
         for folder in (root / "numpy" / split, root / "yolo" / split):
             if not folder.is_dir():
                 raise UserError(
-                    f"dataset.path={root}: has no {folder.relative_to(root)}/; give the folder that holds numpy/ and yolo/"
+                    f"dataset.path={root}: has no {folder.relative_to(root)}/; "
+                    "give the folder that holds numpy/ and yolo/"
                 )
         labels = {path.stem: path for path in visible(root / "yolo" / split) if path.suffix.lower() == ".txt"}
         windows = [path for path in visible(root / "numpy" / split) if path.suffix.lower() == ".npy"]
         if unlabelled := [path.name for path in windows if path.stem not in labels]:
-            warn(
-                f"{root / 'numpy' / split}: no label file for {some(unlabelled)}; left out (an empty file means no objects)"
-            )
+            warn(f"no label file for {some(unlabelled)} in {split}; left out (an empty file would mean no objects)")
         return [_open(path, labels[path.stem], frames) for path in windows if path.stem in labels]
 
 

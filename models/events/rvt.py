@@ -31,7 +31,7 @@ SIZES: dict[Size, Dimensions] = {
 def partition_size(size_hw: tuple[int, int], splits: int) -> tuple[int, int]:
     """Return the attention group's (height, width): the coarsest map, cut `splits` times each way."""
     height, width = size_hw
-    if STRIDES[-1] * (splits - 1) >= max(height, width):
+    if STRIDES[-1] * (splits - 1) > max(height, width):
         raise UserError(
             f"model.backbone.partition_split_32={splits}: too many for {height} × {width} frames; use 1 or 2"
         )

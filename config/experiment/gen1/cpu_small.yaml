@@ -3,9 +3,9 @@
 model:
   size: tiny
 dataset:
-  sequence_length: 2
+  sequence_length: 5  # Gen1's labels are 5 steps apart: any less, and streams would never carry their state on.
 batch_size:
-  train: 4
+  train: 2
   eval: 4
 training:
   max_steps: 300

@@ -3,6 +3,7 @@ defaults:
   - /experiment/gen1/cpu_small@_global_
   - _self_
 
+dataset:
+  sequence_length: 2
 batch_size:
-  train: 2
   eval: 2

@@ -5,3 +5,5 @@ defaults:
 
 dataset:
   sequence_length: 1
+batch_size:
+  train: 4

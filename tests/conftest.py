@@ -1,0 +1,70 @@
+import os
+import signal
+from dataclasses import dataclass
+
+import pytest
+import torch
+from hypothesis import settings
+
+from commands.cli import execute, exit_status
+from core.signals import STOP_SIGNALS
+from tests.support import SMALL_SENSOR, event_data
+
+# One thread each: tests run side by side, and idle OpenMP threads spin.
+torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1", GLOO_SOCKET_IFNAME="lo")
+for name in [name for name in os.environ if name.startswith("SLURM_")]:  # The tests may themselves run in a job.
+    del os.environ[name]
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    def succeeded(self):
+        assert self.status == 0, self.err
+        return self
+
+    def refused(self, *words, status=2):
+        """The command ended with one line of error that has all of `words`."""
+        errors = [line for line in self.err.splitlines() if not line.startswith("warning: ")]
+        assert (self.status, len(errors)) == (status, 1), self.err
+        assert all(str(word) in errors[0] for word in words), errors[0]
+
+
+@pytest.fixture
+def tapetum(tmp_path, monkeypatch, capfd):
+    """Run a command in this process, in an empty folder. `tests/processes.py` starts real ones."""
+    monkeypatch.chdir(tmp_path)
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    threads = torch.get_num_threads()
+
+    def run(*words):
+        capfd.readouterr()
+        status = exit_status(lambda: execute([str(word) for word in words]))
+        return Outcome(status, *capfd.readouterr())
+
+    yield run
+    torch.set_num_threads(threads)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
+@pytest.fixture(scope="session")
+def small_gen1(tmp_path_factory):
+    """Overrides for training RVT-tiny on a few generated recordings of 64 × 64 pixels."""
+    words = [*SMALL_SENSOR, f"dataset.path={tmp_path_factory.mktemp('data') / 'gen1'}", "dataset.demo.seconds=1.5"]
+    event_data(*words).write_demo_data()
+    return [*words, "model.size=tiny", "dataset.sequence_length=5", "batch_size.train=2", "batch_size.eval=2"]

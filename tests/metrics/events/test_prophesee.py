@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import torch
+
+from commands.recipe import build_model
+from core.build import parse
+from core.settings import Settings
+from metrics.events.prophesee import PropheseeAP
+from tests.support import config_values, event_data, reference_cases, reference_json
+
+CASES = reference_cases("evaluator.npz")
+EXPECTED = reference_json("evaluator.json")
+PER_CLASS = reference_json("leod_metrics.json")
+
+
+def metric_of(case):
+    """The metric as a model gets it, so that the datasets' YAML files are under test too."""
+    words = [
+        f"dataset={case['dataset']}",
+        f"dataset.downsample_by_factor_2={case['downsampled_by_2']}",
+        "model.size=tiny",
+    ]
+    return build_model(parse(Settings, config_values(*words)), event_data(*words).spec).average_precision
+
+
+def score(name, order=lambda frames: frames):
+    metric, truth, found = metric_of(EXPECTED[name]), torch.tensor(CASES[name]["gt"]), torch.tensor(CASES[name]["det"])
+    for frame in order(truth[:, 0].unique().tolist()):
+        boxes, rows = truth[truth[:, 0] == frame], found[found[:, 0] == frame]
+        detections = torch.cat([rows[:, 1:3], rows[:, 3:5] - rows[:, 1:3], rows[:, [7, 6]]], dim=1)
+        metric.update(0, int(frame), int(boxes[0, 1]), boxes[:, 2:], detections)
+    return {key: float(value) for key, value in metric.compute().items()}
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "gt" in CASES[name]])
+def test_frames_score_as_with_the_original_evaluator(name):
+    got = score(name)
+    assert {key: got[key] for key in EXPECTED[name]["metrics"]} == pytest.approx(EXPECTED[name]["metrics"], abs=1e-6)
+
+
+@pytest.mark.parametrize("name", PER_CLASS)
+def test_each_class_scores_as_in_leod(name):
+    assert score(name) == pytest.approx(PER_CLASS[name]["per_class_ap"], abs=1e-5)
+
+
+def test_whole_recordings_match_detections_within_50_ms():
+    metric, case = metric_of(EXPECTED["gen1_recordings"]), CASES["gen1_recordings"]
+    for index in range(2):
+        metric.update_recording(index, torch.tensor(case[f"gt{index}"]), torch.tensor(case[f"det{index}"]))
+    got, want = metric.compute(), EXPECTED["gen1_recordings"]["metrics"]
+    assert {key: float(got[key]) for key in want} == pytest.approx(want, abs=1e-6)
+
+
+def test_tied_scores_do_not_make_the_result_depend_on_the_order_of_arrival():
+    truth = torch.tensor([[0, 0, 50, 50, 0.0]])
+    hit, miss = torch.tensor([[0, 0, 50, 50, 0, 0.5]]), torch.tensor([[99, 99, 50, 50, 0, 0.5]])
+    scores = []
+    for frames in ([0, 1], [1, 0]):
+        metric = PropheseeAP(["car"], 0, 0, None)
+        for frame in frames:
+            metric.update(0, frame, 0, truth, [hit, miss][frame])
+        scores.append(float(metric.compute()["AP"]))
+    assert scores == pytest.approx([51 / 101] * 2)  # Precision 1 up to recall 0.5, on 101 recall points.
+
+
+def test_without_ground_truth_there_is_no_score():
+    metric = PropheseeAP(["car"], 10, 30, 500_000)
+    metric.update(0, 0, 500_000, torch.tensor([[0, 0, 50, 50, 0.0]]), torch.zeros(0, 6))
+    assert np.unique(list(metric.compute().values())).tolist() == [-1]

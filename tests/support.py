@@ -1,0 +1,97 @@
+"""What many tests need: reference files, comparisons, and configs."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from commands.recipe import build_data
+from core.config import Request, compose
+from data.steps import Loading
+
+ROOT = Path(__file__).resolve().parent.parent
+REFERENCE = ROOT / "tests" / "reference" / "rvt"
+RECORDINGS = REFERENCE / "recordings"
+GEN1 = RECORDINGS / "preprocessed_50ms" / "gen1"
+GEN4 = RECORDINGS / "preprocessed" / "gen4"
+SAMPLES = Path(os.environ.get("TAPETUM_SAMPLES", ROOT.parent / "shared" / "samples"))
+TOY = ["--config-dir", str(ROOT / "tests" / "toy" / "config"), "dataset=toy", "model=toy"]
+# The whole event recipe on frames so small that a step takes a few hundredths of a second.
+SMALL_SENSOR = [
+    "dataset.resolution_hw=[64,64]",
+    "dataset.preprocessing.min_side=1",
+    "dataset.preprocessing.min_diagonal=1",
+    "dataset.scoring.min_side=1",
+    "dataset.scoring.min_diagonal=1",
+    "dataset.demo.recordings={train:3,val:2,test:1}",
+]
+
+
+def sample(*parts):
+    if not SAMPLES.is_dir():
+        pytest.skip(f"real samples are not distributed; set TAPETUM_SAMPLES to their folder (looked in {SAMPLES})")
+    return SAMPLES.joinpath(*parts)
+
+
+def reference_json(name):
+    return json.loads((REFERENCE / name).read_text())
+
+
+def reference_cases(name):
+    """Return {case: {array name: array}} from keys of the form `case/name`."""
+    cases = {}
+    with np.load(REFERENCE / name) as arrays:
+        for key in arrays:
+            case, _, array = key.rpartition("/")
+            cases.setdefault(case, {})[array] = arrays[key]
+    return cases
+
+
+def assert_close(got, want, tolerance):
+    got = got.detach().cpu().numpy() if isinstance(got, torch.Tensor) else np.asarray(got)
+    assert got.shape == np.shape(want)
+    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
+
+
+def config_values(*overrides, command="train"):
+    return compose(Request(command, [str(word) for word in overrides])).values
+
+
+def event_data(*overrides, **loading):
+    return build_data(config_values(*overrides), Loading(**loading))
+
+
+def rows(run, having="step"):
+    lines = (Path(run) / "metrics.jsonl").read_text().splitlines()
+    return [row for row in map(json.loads, lines) if having in row]
+
+
+def results(folder):
+    return json.loads((Path(folder) / "results.json").read_text())
+
+
+def checkpoint(run, name="last"):
+    return torch.load(Path(run) / "checkpoints" / f"{name}.ckpt", weights_only=True)
+
+
+def snapshot(folder):
+    return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def assert_same_training(run, expected):
+    """Weights, optimiser state, logged losses and scores are equal bit for bit."""
+    got, want = checkpoint(run), checkpoint(expected)
+    assert got["global_step"] == want["global_step"]
+    for part in ("state_dict", "current_model_state"):
+        torch.testing.assert_close(got.get(part), want.get(part), rtol=0, atol=0)
+    torch.testing.assert_close(
+        got["optimizer_states"][0]["state"], want["optimizer_states"][0]["state"], rtol=0, atol=0
+    )
+    untimed = [
+        [{k: v for k, v in row.items() if not k.startswith("speed/")} for row in rows(r)] for r in (run, expected)
+    ]
+    assert untimed[0] == untimed[1]
+    assert results(run) == results(expected)

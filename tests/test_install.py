@@ -1,0 +1,61 @@
+"""The installed package does the main job outside the checkout. Run by `make test-install`."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+
+import pytest
+
+from tests.support import ROOT, SMALL_SENSOR, results
+
+pytestmark = pytest.mark.install
+
+
+def call(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """The working tree as a repository of its own, so that uncommitted changes are tested too."""
+    copy = tmp_path_factory.mktemp("source")
+    for name in call("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    for words in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "-m", "a"],
+    ):
+        call("git", *words, cwd=copy)
+    return copy
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_the_main_job_runs_from_an_install(source, tmp_path, route):
+    requirement = f"git+{source.as_uri()}"
+    if route == "wheel":
+        call(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", cwd=source)
+        (requirement,) = (tmp_path / "dist").glob("*.whl")
+        names = [name for name in zipfile.ZipFile(requirement).namelist() if ".dist-info/" not in name]
+        assert all(name.endswith((".py", ".yaml")) and not name.startswith(("tests", "benchmarks")) for name in names)
+    venv.create(tmp_path / "env", with_pip=True)
+    python = tmp_path / "env/bin/python"
+    call(python, "-m", "pip", "install", "--no-deps", requirement, cwd=tmp_path)
+    # The dependencies are borrowed, as they take gigabytes. Their folder's own .pth files, and so the checkout, are not.
+    (packages,) = (tmp_path / "env/lib").glob("*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    work = tmp_path / "work"
+    for shadow in ("data", "config", "models", "commands"):  # As any researcher's folder might have.
+        (work / shadow).mkdir(parents=True)
+        (work / shadow / "__init__.py").write_text("raise SystemExit('imported from the working directory')")
+    assert call(python, "-P", "-c", "import core; print(core.__file__)", cwd=work).startswith(str(packages))
+    small = [*SMALL_SENSOR, "training.max_steps=2", "hardware.processes=2", "run_dir=run"]
+    assert "DEMO" in call(tmp_path / "env/bin/tapetum", "train", "dataset=gen1", "model=rvt", *small, cwd=work)
+    assert "val/AP" in results(work / "run")

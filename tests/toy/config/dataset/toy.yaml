@@ -1,0 +1,3 @@
+_target_: tests.toy.recipe.LineData
+examples: 50
+features: 4

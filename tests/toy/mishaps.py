@@ -1,0 +1,34 @@
+"""Things that go wrong at a chosen moment. The environment asks for them, since a setting would make another run."""
+
+import os
+import signal
+
+import pytorch_lightning as pl
+import torch
+
+MISHAP = "+callbacks.mishap._target_=tests.toy.mishaps.Mishap"
+
+
+class Mishap(pl.Callback):
+    """MISHAP is `what:moment:step[:rank]`, as in `SIGTERM:validation:4`."""
+
+    def _at(self, moment, trainer, module):
+        what, when, step, rank = (*os.environ.get("MISHAP", "::").split(":"), "0")[:4]
+        if (when, step, rank) != (moment, str(trainer.global_step), str(trainer.global_rank)):
+            return
+        if what == "bug":
+            raise ZeroDivisionError("a bug on one rank")
+        if what == "nan-weights":
+            next(module.parameters()).data.fill_(torch.nan)
+        elif what == "nan-buffer":
+            next(module.buffers()).fill_(torch.nan)
+        elif what.startswith("group-"):  # As a terminal or a scheduler does, workers included.
+            os.killpg(0, signal.Signals[what.removeprefix("group-")])
+        else:
+            os.kill(os.getpid(), signal.Signals[what])
+
+    def on_train_batch_start(self, trainer, module, *_):
+        self._at("step", trainer, module)
+
+    def on_validation_batch_end(self, trainer, module, *_):
+        self._at("validation", trainer, module)
