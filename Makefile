@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint test-install
+.PHONY: install demo test lint test-install test-slurm
 
 install: $(INSTALLED)
 
@@ -27,3 +27,7 @@ lint: install
 # Builds a wheel and installs from a git URL, then runs the main job from each outside the checkout.
 test-install: install
 	$(BIN)/python -m pytest -m install
+
+# Needs root, iproute2 and Slurm's packages. The cluster lives in a network namespace of its own.
+test-slurm: install
+	unshare --net $(BIN)/python -m pytest -m slurm tests/slurm

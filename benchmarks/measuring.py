@@ -51,6 +51,6 @@ def peak_bytes(form: Callable[[], object], device: str = "cpu") -> int:
         return torch.cuda.max_memory_allocated() - before
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
         form()
-    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]  # type: ignore[union-attr]
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
     changes = torch.tensor([event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())])
     return int(changes.cumsum(0).max())

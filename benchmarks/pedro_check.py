@@ -31,6 +31,8 @@ def main() -> None:
                     shutil.copyfile(path, Path(scratch, kind, split, f"{path.parent.name}_{path.name}"))
         run = arguments.run_dir or Path(scratch, "run")
         command = ["train", "dataset=pedro", "model=rvt", "+experiment/pedro=cpu_small"]
+        # The aim is to learn these very windows by heart, which augmentation is there to prevent.
+        command += ["dataset.data_augmentation.random={prob_hflip:0,zoom:{prob:0}}"]
         command += [f"dataset.path={scratch}", f"run_dir={run}"]
         if status := subprocess.call([sys.executable, "-m", "commands.cli", *command], env=offline_environment()):
             sys.exit(status)

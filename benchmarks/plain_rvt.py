@@ -45,7 +45,8 @@ def assign_image(raw: Tensor, boxes: Tensor, anchors: Tensor, labels: Tensor) ->
     iou = box_iou(box_convert(labels[:, :4], "xywh", "xyxy"), box_convert(boxes[candidates], "cxcywh", "xyxy"))
     scores = (raw[candidates, 5:].sigmoid() * raw[candidates, 4:5].sigmoid()).sqrt()
     classes = F.one_hot(labels[:, 4].long(), scores.shape[1]).float()
-    cost = F.binary_cross_entropy(*torch.broadcast_tensors(scores[None], classes[:, None]), reduction="none").sum(dim=2)
+    scores, classes = torch.broadcast_tensors(scores[None], classes[:, None])
+    cost = F.binary_cross_entropy(scores, classes, reduction="none").sum(dim=2)
     cost = cost - 3 * (iou + 1e-8).log() + 1e6 * ~near[:, candidates]
     wanted = iou.topk(min(10, len(candidates)), dim=1).values.sum(dim=1).int().clamp(min=1).tolist()
     picked = torch.zeros_like(cost, dtype=torch.bool)

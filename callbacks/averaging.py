@@ -34,7 +34,7 @@ class WeightAveraging(StepCallback):
         weight = max(1 - self.decay, 1 / step)
         torch._foreach_lerp_(list(self.average.values()), list(self.live.values()), weight)
 
-    def _swap(self, *_: Any) -> None:
+    def _swap(self, *_: Any, **__: Any) -> None:
         for name, live in self.live.items():
             kept = live.clone()
             live.copy_(self.average[name])

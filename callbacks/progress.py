@@ -35,7 +35,7 @@ class TrainingProgress(StepCallback):
         if self.bar:
             self.bar.note(trainer.global_step, f"validating {index + 1}/{trainer.num_val_batches[0]}")
 
-    def on_train_end(self, *_: Any) -> None:
+    def on_train_end(self, *_: Any, **__: Any) -> None:
         if self.bar:
             self.bar.close()
 
@@ -46,7 +46,7 @@ class ScoringProgress(pl.Callback):
     def __init__(self) -> None:
         self.bar: ProgressBar | None = None
 
-    def on_validation_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+    def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         batches = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
         self.bar = ProgressBar("scoring", int(batches[0]))
 
@@ -56,10 +56,12 @@ class ScoringProgress(pl.Callback):
         if self.bar:
             self.bar.update(index + 1, "batches")
 
-    def on_validation_end(self, *_: Any) -> None:
+    def on_test_batch_end(self, *arguments: Any, **options: Any) -> None:
+        self.on_validation_batch_end(*arguments, **options)
+
+    def on_validation_end(self, *_: Any, **__: Any) -> None:
         if self.bar:
             self.bar.close()
 
     on_test_start = on_validation_start
-    on_test_batch_end = on_validation_batch_end
     on_test_end = on_exception = on_validation_end

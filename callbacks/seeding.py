@@ -25,7 +25,7 @@ class Seeding(pl.Callback):
         part = index % trainer.accumulate_grad_batches
         seed_globals(self.seed, "train", trainer.global_rank, trainer.global_step, part)
 
-    def on_validation_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+    def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         seed_globals(self.seed, "score", trainer.global_rank)
 
     on_test_start = on_validation_start

@@ -25,7 +25,7 @@ class StepBoundary(StepCallback):
         self.last_save = time.monotonic()
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        self.stop.listen()  # Again, to displace the handlers that Lightning has just installed.
+        self.stop.listen()  # From here on there is something to save, so Ctrl-C waits for a step boundary too.
         step = trainer.global_step
         if step:  # Completes whatever a kill left undone: the names of the files, the validation.
             self._save(trainer)

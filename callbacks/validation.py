@@ -1,7 +1,7 @@
 """Running Lightning's validation loop at a moment of our choosing.
 
 Left to itself, Lightning skips a validation that was due or under way when a checkpoint was saved, and
-none follows the last step. This is the one place that reaches into its loops.
+none follows the last step.
 """
 
 import gc

@@ -9,16 +9,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from core.config import Request, compose, to_yaml
+from core.config import Request, compose, expand_sweep, to_yaml
 from core.console import is_first_rank, quieten_libraries
 from core.errors import Ending, Stopped, UserError, suggest
 from core.launchers import own_place
-from core.signals import SCHEDULER_SIGNALS
+from core.signals import SCHEDULER_SIGNALS, STOP_SIGNALS
 
 COMMANDS = {
     "train": ("Train a model, or continue the run of the same command.", "dataset=gen1 model=rvt dataset.path=DIR"),
     "evaluate": ("Score a checkpoint, or saved predictions.", "checkpoint=FILE [dataset.path=DIR] [use_test_set=1]"),
     "preprocess": ("Convert raw recordings into a dataset.", "dataset=gen1 source=RAW output=DIR"),
+    "status": ("Show a table of runs, or of a sweep's trials.", "[DIR]"),
+    "doctor": ("Check this computer, and on request drill preemption on Slurm.", "[drill=true]"),
 }
 INTERRUPTED = 130
 
@@ -37,6 +39,8 @@ def _parser(command: str) -> argparse.ArgumentParser:
     )
     parser.add_argument("--resolve", action="store_true", help=argparse.SUPPRESS)  # Hydra's flag; --cfg always does.
     parser.add_argument("-cd", "--config-dir", action="append", default=[], metavar="DIR", help="more config files")
+    if command == "train":
+        parser.add_argument("-m", "--multirun", action="store_true", help="sweep over lists such as seed=0,1,2")
     return parser
 
 
@@ -53,13 +57,20 @@ def execute(words: Sequence[str]) -> None:
     if command not in COMMANDS:
         raise UserError(f"{command}: no such command; {suggest(command, COMMANDS)}")
     arguments = _parser(command).parse_intermixed_args(words[1:])
-    request = Request(command, arguments.overrides, arguments.config_dir)
-    if request.value("checkpoint") is None:
+    overrides = arguments.overrides
+    if command == "status":
+        overrides = [word if word.startswith("dir=") else f"dir={word}" for word in overrides]
+    request = Request(command, overrides, arguments.config_dir)
+    sweeps = getattr(arguments, "multirun", False)
+    first = expand_sweep(request)[0][1] if sweeps else request
+    if not sweeps and request.value("checkpoint") is None:
         compose(request)  # Reports a mistyped key at once, before the seconds that PyTorch takes to import.
     module = importlib.import_module(f"commands.{command.replace('-', '_')}")
-    config = getattr(module, "configure", compose)(request)
+    configure = getattr(module, "configure", compose)
     if arguments.cfg:
-        print(to_yaml(config.values), end="")
+        print(to_yaml(configure(first).values), end="")
+    elif sweeps or ((config := configure(request)).slurm_resources and command == "train"):
+        importlib.import_module("commands.sweep").run_sweep(request)
     else:
         module.run(config)
 
@@ -81,18 +92,21 @@ def exit_status(action: Callable[[], None]) -> int:
     return 0
 
 
-def prepare_process() -> None:
+def run_process(action: Callable[[], None]) -> NoReturn:
     quieten_libraries()
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # So that hardware.gpus counts as nvidia-smi does.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would compete with PyTorch's and the workers.
+    status = exit_status(action)
+    for number in STOP_SIGNALS:  # Schedulers signal twice, and the second must not replace our status.
+        signal.signal(number, signal.SIG_IGN)
+    sys.exit(status)
 
 
 def main(words: Sequence[str] | None = None) -> NoReturn:
     given = sys.argv[1:] if words is None else words
     if "train" in given[:1]:  # A signal during start-up waits until the run can answer it.
         signal.pthread_sigmask(signal.SIG_BLOCK, SCHEDULER_SIGNALS)
-    prepare_process()
-    sys.exit(exit_status(lambda: execute(given)))
+    run_process(lambda: execute(given))
 
 
 def launch(command: str) -> NoReturn:

@@ -11,6 +11,7 @@ from core.launchers import Place, own_place
 from core.memory import keep_freed_memory
 from core.parallel import usable_cores
 from core.settings import Hardware, Settings
+from core.slurm import cluster_has_gpus
 from data.steps import Loading
 
 
@@ -85,6 +86,8 @@ def set_up_process(settings: Settings, devices: Devices) -> None:
     hardware, reproduce = settings.hardware, settings.reproduce
     if hardware.gpus and not devices.gpus:
         warn(f"hardware.gpus={list(hardware.gpus)} is set, but this runs on the CPU (hardware=gpu would refuse to)")
+    elif hardware.device == "auto" and not devices.gpus and "SLURM_JOB_ID" in os.environ and cluster_has_gpus():
+        warn("this job has no GPU and runs on the CPU; submit it with --gpus-per-node=1, or say hardware=cpu")
     wanted = settings.training.precision
     if wanted not in ("auto", chosen := choose_precision(wanted, devices)):
         warn(f"training.precision={wanted} does not suit this device; using {chosen}")
@@ -102,7 +105,7 @@ def set_up_process(settings: Settings, devices: Devices) -> None:
 def plan_loading(settings: Settings, devices: Devices) -> Loading:
     # On a CPU the model wants nearly every core for itself.
     spare = devices.cores - 1 if devices.gpus else devices.cores // 8
-    workers = settings.hardware.num_workers
+    workers, limit = settings.hardware.num_workers, settings.validation.limit_val_batches
     return Loading(
         seed=settings.seed,
         rank=devices.place.rank,
@@ -111,6 +114,7 @@ def plan_loading(settings: Settings, devices: Devices) -> Loading:
         eval_batch_size=settings.batch_size.eval,
         train_workers=min(spare, 6) if workers.train is None else workers.train,
         eval_workers=min(spare, 2) if workers.eval is None else workers.eval,
+        eval_share=limit if isinstance(limit, float) else 1.0,
         pin_memory=bool(devices.gpus),
         max_unreadable_share=settings.training.max_unreadable_share,
     )

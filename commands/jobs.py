@@ -8,25 +8,28 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
 import yaml
 
-from commands.cli import exit_status, prepare_process
+from commands.cli import run_process
 from core.config import Config, Request, to_yaml
-from core.errors import Ending, RunFailure, Stopped, UserError
+from core.errors import Ending, RunFailure, Stopped, UserError, first_line
+from core.files import write_text
 from core.parallel import exit_with_parent
 from core.provenance import SOURCE_ROOT
 from core.signals import StopRequest, stop_signals_blocked
+from core.sweep_folder import ERROR_FILE
 
 PARENT = "TAPETUM_PARENT"
 GRACE_SECONDS = 5  # For the other ranks to end by themselves once one has failed.
 
 
 def save_job(config: Config, path: Path) -> None:
-    path.write_text(to_yaml(asdict(config)), encoding="utf-8")
+    write_text(path, to_yaml(asdict(config)))
 
 
 def load_job(path: Path) -> Config:
@@ -34,14 +37,17 @@ def load_job(path: Path) -> Config:
     return Config(saved["values"], saved["choices"], Request(**saved["request"]))
 
 
+def job_command(path: Path) -> list[str]:
+    # -P: our packages have common names, which a folder in the working directory must not shadow.
+    return [sys.executable, "-P", "-m", "commands.jobs", str(path.absolute())]
+
+
 def start_job(path: Path, environment: Mapping[str, str], output: IO[Any] | None = None) -> subprocess.Popen[bytes]:
     variables = {**os.environ, PARENT: str(os.getpid()), **environment}
     if (SOURCE_ROOT / "train.py").is_file():  # A checkout, which need not be the installed one.
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SOURCE_ROOT), variables.get("PYTHONPATH")]))
-    # -P: our packages have common names, which a folder in the working directory must not shadow.
-    command = [sys.executable, "-P", "-m", "commands.jobs", str(path)]
     with stop_signals_blocked():  # The child holds them until it can answer.
-        return subprocess.Popen(command, env=variables, stdout=output, stderr=output and subprocess.STDOUT)
+        return subprocess.Popen(job_command(path), env=variables, stdout=output, stderr=output)
 
 
 def run_ranks(config: Config, count: int, stop: StopRequest | None) -> None:
@@ -96,12 +102,19 @@ def _end_like(statuses: list[int | None]) -> None:
 
 
 def run_job(path: Path) -> None:
+    # A trial's ranks inherit the variable, so that whichever fails first can leave word for the sweep's table.
+    error_file = Path(os.environ.setdefault(ERROR_FILE, str(path.with_suffix(".error"))))
     config = load_job(path)
-    importlib.import_module(f"commands.{config.request.command.replace('-', '_')}").run(config)
+    try:
+        importlib.import_module(f"commands.{config.request.command.replace('-', '_')}").run(config)
+    except Exception as error:
+        if str(error) and not isinstance(error, Stopped):
+            with suppress(OSError), error_file.open("x", encoding="utf-8", errors="replace") as file:
+                file.write(str(error) if isinstance(error, Ending) else f"{type(error).__name__}: {first_line(error)}")
+        raise
 
 
 if __name__ == "__main__":
     if PARENT in os.environ:
         exit_with_parent(int(os.environ[PARENT]))
-    prepare_process()
-    sys.exit(exit_status(lambda: run_job(Path(sys.argv[1]))))
+    run_process(lambda: run_job(Path(sys.argv[1])))

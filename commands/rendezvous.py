@@ -11,7 +11,7 @@ from pathlib import Path
 import torch.distributed as dist
 
 from commands.devices import Devices
-from core.errors import RunFailure, UserError
+from core.errors import Ending, RunFailure, UserError
 from core.files import make_folder, write_text
 from core.launchers import Place
 from core.ranks import Ranks
@@ -65,6 +65,10 @@ def connected(settings: Settings, devices: Devices) -> Iterator[Ranks]:
     dist.init_process_group(backend, store=store, rank=place.rank, world_size=place.world_size, timeout=WAIT_TIMEOUT)
     try:
         yield Ranks(place.rank, place.world_size, dist.new_group(backend="gloo", timeout=WAIT_TIMEOUT), store)
+    except Ending as ending:
+        if ending.on_all_ranks:
+            dist.destroy_process_group()
+        raise
     except RuntimeError as error:
         if any(sign in str(error) for sign in _LOST_PEER):  # The rank that failed shows the traceback that matters.
             raise RunFailure("another rank has ended") from error

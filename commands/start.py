@@ -1,4 +1,4 @@
-"""Where a training run lives, and what it starts from."""
+"""What a training run starts from: its own checkpoint, a named one, or weights."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,17 +9,15 @@ import pytorch_lightning as pl
 from core import identity as identities
 from core.checkpoint import RECORD_KEY, bare_weights, read_checkpoint
 from core.checkpoint_store import CheckpointStore
-from core.config import Config, Values
+from core.config import Values
 from core.console import say, warn
 from core.downloads import locate
 from core.errors import UserError
-from core.files import file_digest, make_folder
+from core.files import make_folder
 from core.plan import Plan
 from core.run_folder import RunFolder
 from core.settings import Checkpointing, Settings
 from core.weights import load_weights
-
-ORIGIN = "starting_file"
 
 
 @dataclass(frozen=True)
@@ -29,45 +27,6 @@ class Resume:
     path: Path
     step: int
     record: dict[str, Any]
-
-
-def _readable_name(config: Config, settings: Settings, plan: Plan) -> str:
-    parts = [
-        "demo" if settings.demo else "fake" if settings.debug.fake_data else None,
-        settings.model_name,
-        config.choices["dataset"].replace("/", "-"),
-        f"b{plan.total_batch}",
-        f"{plan.total_steps}steps",
-        f"lr{settings.training.learning_rate:g}",
-        settings.seed and f"seed{settings.seed}",
-        settings.suffix,
-    ]
-    return "_".join(str(part) for part in parts if part)
-
-
-def find_folder(config: Config, settings: Settings, plan: Plan, facts: Values) -> tuple[RunFolder, Values]:
-    """Return the run's folder and identity. The same command always gets the same folder."""
-    if settings.checkpoint and settings.weight:
-        raise UserError("checkpoint= continues a run and weight= starts a new one; give only one of them")
-    identity = identities.identity_of(config.values, facts)
-    if source := settings.checkpoint or settings.weight:
-        path = locate(source, "checkpoint" if settings.checkpoint else "weight")
-        home = RunFolder(path.resolve().parent.parent)
-        if settings.checkpoint and path.name == "last.ckpt" and (record := home.record()):
-            # Naming a run's own last checkpoint is another way to continue that run.
-            same = identity | {
-                key: value for key, value in record["identity"].items() if key in (ORIGIN, "weight_remap")
-            }
-            unchanged = identities.differences(record["identity"], same).keys() <= {identities.RANKS}
-            if settings.run_dir.resolve() == home.path if settings.run_dir else unchanged or settings.amend:
-                return home, same
-        identity[ORIGIN] = f"{'checkpoint' if settings.checkpoint else 'weight'} {file_digest(path)[:16]}"
-    if settings.run_dir:
-        return RunFolder(settings.run_dir), identity
-    if settings.amend:
-        raise UserError("amend=true changes an existing run; name it with run_dir=DIR")
-    name = f"{_readable_name(config, settings, plan)}_{identities.short_hash(identity)}"
-    return RunFolder(settings.runs_dir / name), identity
 
 
 def checkpoint_stores(
@@ -122,7 +81,7 @@ def announce(resume: Resume, identity: Values, conditions: Values) -> bool:
     """Say how the run continues, and return whether the ranks' saved state still fits."""
     say(f"Resuming  from step {resume.step} of {resume.path}")
     changes = identities.differences(resume.record["identity"], identity)
-    changes = {key: change for key, change in changes.items() if key not in (ORIGIN, identities.RANKS)}
+    changes = {key: change for key, change in changes.items() if key not in (identities.ORIGIN, identities.RANKS)}
     if changes:
         say(f"Changed   {identities.show(changes)}")
     moved = identities.differences(resume.record["conditions"], conditions)

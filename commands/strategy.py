@@ -48,13 +48,18 @@ class UnevenDDP(DDPStrategy):
         return self.device
 
     def on_validation_start(self) -> None:
+        assert self.lightning_module is not None
         for buffer in self.lightning_module.buffers():  # All ranks score with the statistics that get saved.
             dist.broadcast(buffer, src=0)
 
-    def validation_step(self, *arguments: Any, **options: Any) -> Any:
+    def validation_step(self, batch: Any, *arguments: Any, **options: Any) -> Any:
+        assert self.lightning_module is not None
         # Not through the DDP wrapper, whose first call waits for every rank.
         with self.precision_plugin.val_step_context():
-            return self.lightning_module.validation_step(*arguments, **options)
+            return None if batch is None else self.lightning_module.validation_step(batch, *arguments, **options)
+
+    def test_step(self, batch: Any, *arguments: Any, **options: Any) -> Any:
+        return None if batch is None else super().test_step(batch, *arguments, **options)
 
 
 def make_strategy(devices: Devices) -> Strategy:

@@ -11,9 +11,10 @@ from commands.training_run import TrainingRun
 from core.build import parse
 from core.config import Config, Request
 from core.console import say
-from core.errors import UserError, first_line
+from core.errors import Stopped, UserError, first_line
 from core.settings import Settings
 from core.signals import SCHEDULER_SIGNALS, StopRequest
+from core.slurm import requeue_after
 
 RESUMED_SECTIONS = ("dataset", "model", "training", "validation", "batch_size", "reproduce", "monitor", "seed", "demo")
 
@@ -39,7 +40,13 @@ def run(config: Config) -> None:
         with ranks.together():
             training = TrainingRun(config, settings, devices, ranks)
         if training.claim_folder(held):
-            training.fit(stop)
+            try:
+                training.fit(stop)
+            except Stopped:
+                with ranks.together():  # Slurm would end the first rank along with any other that left before it.
+                    if ranks.is_first:
+                        requeue_after(stop.signal_number, settings.slurm.max_requeues)
+                raise
         training.report()
 
 

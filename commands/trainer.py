@@ -35,8 +35,9 @@ def make_trainer(
         logging.getLogger(name).handlers.clear()
         logging.getLogger(name).propagate = True
     training, limit = settings.training, settings.validation.limit_val_batches
+    limit = limit if isinstance(limit, int) else None  # The DataModule takes a share, which it rounds up.
     precisions = (choose_precision(wanted, devices) for wanted in (training.precision, settings.validation.precision))
-    return pl.Trainer(
+    trainer = pl.Trainer(
         strategy=make_strategy(devices),
         plugins=[precision_plugin(devices.kind, *precisions), StartedRanks(devices.place), *plugins],
         devices=[devices.own.index] if devices.gpus else 1,
@@ -64,3 +65,9 @@ def make_trainer(
         detect_anomaly=settings.debug.detect_anomaly,
         profiler=_profiler(settings.debug.profiler, folder / "profile"),
     )
+    # Lightning's own handling of TERM talks to other ranks from inside a handler and then exits without saving.
+    # It also reads a flag back from the device in every step. `StepBoundary` takes its place.
+    internals: Any = trainer
+    internals._signal_connector.register_signal_handlers = lambda: None
+    internals.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None
+    return trainer

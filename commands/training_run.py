@@ -11,6 +11,7 @@ from callbacks.checkpoints import Checkpoints
 from callbacks.context import RunContext
 from commands import start
 from commands.devices import Devices, choose_precision, plan_loading
+from commands.placement import open_data, place_run
 from commands.recipe import build_data, build_model, compile_model
 from commands.report import how_to_type, show_scores
 from commands.trainer import make_trainer
@@ -18,25 +19,18 @@ from commands.training_callbacks import make_callbacks, make_log
 from core import checkpoint as checkpoint_format
 from core.build import user_path
 from core.config import Config, to_yaml
-from core.console import log, logging_to, say, warn
+from core.console import log, logging_to, say
 from core.errors import RunFailure, UserError, first_line
 from core.files import locked, make_folder, replacing, write_json
 from core.identity import RANKS
-from core.plan import Plan
-from core.protocols import MakesFakeBatch, QualifiesScores, WritesDemoData
+from core.protocols import MakesFakeBatch, QualifiesScores
 from core.ranks import Ranks
 from core.settings import Settings
 from core.signals import StopRequest, stop_signals_blocked
 from data.fake import RepeatedBatch
-from data.steps import StepDataModule
 from loggers.run_log import RunLog
 from modules.optimizer import ScheduledAdamW, freeze
 from modules.schedule import rate_factor
-
-DEMO_BANNER = """{rule}
-DEMO on generated data: its scores say nothing about real recordings.
-To train on real data, give dataset.path=DIR or put it in datasets/{name}.
-{rule}"""
 
 
 class TrainingRun:
@@ -45,11 +39,13 @@ class TrainingRun:
         self.config, self.settings, self.devices, self.ranks = config, settings, devices, ranks
         self.data = build_data(config.values, plan_loading(settings, devices))
         self.spec = self.data.spec
-        examples, validates, fingerprint = self._open_data()
-        self.plan = Plan.make(settings, ranks.world_size, examples, validates)
-        self.folder, self.identity = start.find_folder(
-            config, settings, self.plan, {"data": fingerprint, RANKS: ranks.world_size}
-        )
+        self.facts = open_data(self.data, settings, config.choices["dataset"])
+        if settings.debug.fake_data:
+            if not isinstance(self.data, MakesFakeBatch):
+                raise UserError(f"dataset={config.choices['dataset']} cannot make fake data; drop debug.fake_data")
+            self.data = RepeatedBatch(self.data.fake_batch())
+        self.placement = place_run(config, settings, self.facts, ranks.world_size)
+        self.plan, self.folder, self.identity = self.placement.plan, self.placement.folder, self.placement.identity
         optimizer = ScheduledAdamW(settings.training, self.plan)
         self.model = build_model(settings, self.spec, optimizer)
         if settings.training.freeze:
@@ -61,30 +57,6 @@ class TrainingRun:
         self.folder.amendments(self.identity, amend=settings.amend)
         self.resume = start.load_start(self.model, settings, self.plan)
         self.precision = choose_precision(settings.training.precision, devices)
-
-    def _open_data(self) -> tuple[int | None, bool, str | None]:
-        """Return the examples in an epoch, whether to validate, and the data's fingerprint."""
-        settings, name = self.settings, self.config.choices["dataset"]
-        self.has_test = False
-        if settings.debug.fake_data:
-            if not isinstance(self.data, MakesFakeBatch):
-                raise UserError(f"dataset={name} cannot make fake data; drop debug.fake_data")
-            self.data = RepeatedBatch(self.data.fake_batch())
-            return None, False, None
-        if settings.demo:
-            if not isinstance(self.data, WritesDemoData):
-                raise UserError(f"dataset={name} has no demo; give dataset.path=DIR")
-            say(DEMO_BANNER.format(rule="=" * 76, name=name))
-            self.data.write_demo_data()
-        wants_validation = settings.validation.limit_val_batches != 0
-        if not isinstance(self.data, StepDataModule):
-            return None, wants_validation, settings.dataset.get("path")
-        validates = wants_validation and self.data.has_split("val")
-        say(f"Data      {name}; {self.data.open(['train', 'val'] if validates else ['train'])}")
-        if wants_validation and not validates:
-            warn("the dataset has no val split, so there will be no scores and no best checkpoint")
-        self.has_test = self.data.has_split("test")
-        return self.data.examples_per_epoch(), validates, self.data.fingerprint()[:16]
 
     def claim_folder(self, held: ExitStack) -> bool:
         """Lock the folder for as long as `held` lasts. Return False, changing nothing, if the run has finished."""
@@ -105,19 +77,14 @@ class TrainingRun:
             held.enter_context(logging_to(self.folder.path / f"train.rank{self.ranks.rank}.log"))
         return True
 
-    def _is_finished(self) -> bool:
-        return (
-            not self.folder.amendments(self.identity, amend=self.settings.amend) and self.folder.results() is not None
-        )
-
     def _claim(self, held: ExitStack) -> Any:
-        if self._is_finished():
+        if self.placement.is_finished(amend=self.settings.amend):
             return None
         make_folder(self.folder.path, "run_dir")
         if self.settings.checkpointing.scratch_dir:
             make_folder(self.settings.checkpointing.scratch_dir, "checkpointing.scratch_dir")
         held.enter_context(locked(self.folder.lock_file))
-        if self._is_finished():  # Its last owner may have just let go.
+        if self.placement.is_finished(amend=self.settings.amend):  # Its last owner may have just let go.
             return None
         run_id = self.folder.run_id(self.identity)
         held.enter_context(logging_to(self.folder.path / "train.log"))
@@ -133,7 +100,8 @@ class TrainingRun:
         settings, plan, resume = self.settings, self.plan, self.resume
         say(f"Run       {self.folder.path}")
         say(
-            f"Training  {plan.total_steps} steps of {plan.total_batch} on {self.devices.describe()}, precision {self.precision}"
+            f"Training  {plan.total_steps} steps of {plan.total_batch} "
+            f"on {self.devices.describe()}, precision {self.precision}"
         )
         (say if settings.logging.print_config else log.info)(to_yaml(self.config.values))
         conditions = {RANKS: self.ranks.world_size, "device": self.devices.kind, "precision": self.precision}
@@ -145,7 +113,7 @@ class TrainingRun:
             make_log(settings, self.folder, self.run_id, self.config.values) if self.ranks.is_first else RunLog({})
         )
         context = RunContext(settings, plan, self.ranks, run_log)
-        checkpoints = Checkpoints(context, *self.stores, self._record(conditions))
+        checkpoints = Checkpoints(context, self.stores[0], self.stores[1], self._record(conditions))
         callbacks = make_callbacks(context, checkpoints, stop, restore_rank_states=states_fit)
         # Lightning would not start at all at the last step, where a validation may still be owed.
         steps = max(plan.total_steps, step + 1)
@@ -155,8 +123,7 @@ class TrainingRun:
         if step == 0:
             run_log.text(0, "config", to_yaml(self.config.values))
         try:
-            trainer.fit(self.model, datamodule=self.data, ckpt_path=resume and resume.path.resolve())
-            stop.listen()  # Lightning has put other handlers back.
+            trainer.fit(self.model, datamodule=self.data, ckpt_path=resume.path.resolve() if resume else None)
             with self.ranks.together():
                 if self.ranks.is_first:
                     self._write_results(checkpoints)
@@ -218,6 +185,6 @@ class TrainingRun:
             say(f"Last      {chosen}")
         if (self.folder.path / "pictures").is_dir():
             say(f"Pictures  {self.folder.path / 'pictures'}")
-        if scores or self.has_test:
-            words = [f"checkpoint={chosen}", *["use_test_set=1"] * self.has_test, *self.settings.evaluate_with]
+        if scores or self.facts.has_test:
+            words = [f"checkpoint={chosen}", *["use_test_set=1"] * self.facts.has_test, *self.settings.evaluate_with]
             say(f"Next      {how_to_type('evaluate', words, self.config.request.config_dirs)}")

@@ -95,6 +95,14 @@ wandb:
   entity_name: null
   mode: null  # online or offline. null: WANDB_MODE, or online if you are logged in.
 
+sweep:
+  parallel: null  # Local trials at once. null: one for each free GPU, or one on a CPU.
+
+slurm:
+  max_requeues: 100  # A job that saves and stops on a signal requeues itself, up to this many times.
+  dry_run: false  # With hardware=slurm: print the batch script and submit nothing.
+  wait: true  # With hardware=slurm: wait for the jobs, then print their results.
+
 debug:
   profiler: null  # simple, advanced or pytorch.
   detect_anomaly: false

@@ -73,22 +73,23 @@ def _unpickle(path: Path) -> Any:
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Read a Lightning checkpoint, a bare state dict or a safetensors file. The result has a `state_dict`."""
     try:
-        content = load_file(path) if _is_safetensors(path) else _unpickle(path)
+        content: Any = load_file(path) if _is_safetensors(path) else _unpickle(path)
     except Exception as error:  # Damaged files raise errors of every kind.
         cause = "not a file of plain tensors" if "Weights only" in str(error) else first_line(error).split(". ")[0]
         raise UnreadableCheckpoint(
             f"{path}: cannot be read as a checkpoint ({cause}); copy it again, or save its state_dict alone"
         ) from error
-    if not isinstance(content, Mapping) or "state_dict" not in content:
-        content = {"state_dict": content}
-    weights = content["state_dict"]
+    checkpoint: dict[str, Any] = {"state_dict": content}
+    if isinstance(content, Mapping) and "state_dict" in content:
+        checkpoint = dict(content)
+    weights = checkpoint["state_dict"]
     if not (isinstance(weights, Mapping) and weights and all(isinstance(item, Tensor) for item in weights.values())):
         raise UnreadableCheckpoint(f"{path}: holds no weights; give a checkpoint or a state dict")
-    if content.get(RECORD_KEY, {}).get("format", 0) > FORMAT_VERSION:
+    if checkpoint.get(RECORD_KEY, {}).get("format", 0) > FORMAT_VERSION:
         raise UserError(f"{path}: written by a newer Tapetum; upgrade to read it")
     if broken := non_finite(weights):
         raise UnreadableCheckpoint(f"{path}: has NaN or infinite weights in {some(broken)}; use an earlier checkpoint")
-    return dict(content)
+    return checkpoint
 
 
 def non_finite(weights: Mapping[str, Tensor]) -> list[str]:

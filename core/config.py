@@ -1,6 +1,8 @@
 """Composing a command's config with Hydra, and rewording Hydra's errors into one line each."""
 
 import fnmatch
+import itertools
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -53,6 +55,7 @@ class Config:
     values: Values
     choices: dict[str, str]  # The option taken in each group.
     request: Request
+    slurm_resources: Values | None = None  # The `hydra.launcher` node, if the command is to be submitted.
 
 
 @contextmanager
@@ -74,8 +77,25 @@ def group_options(request: Request, group: str) -> list[str]:
         return hydra.config_loader.get_group_options(group)
 
 
+def expand_sweep(request: Request) -> list[tuple[list[str], Request]]:
+    """Return every combination of the values that `request` lists: the swept words, and the whole request."""
+    with hydra_for(request) as hydra:
+        axes = [words.alternatives(word, hydra.config_loader) for word in request.overrides]
+    if math.prod(map(len, axes)) > words.MAX_TRIALS:
+        raise UserError(f"this sweep has more than the limit of {words.MAX_TRIALS} trials; split it")
+    return [
+        (
+            [word for word, axis in zip(chosen, axes, strict=True) if len(axis) > 1],
+            replace(request, overrides=list(chosen)),
+        )
+        for chosen in itertools.product(*axes)
+    ]
+
+
 def compose(request: Request) -> Config:
     for word in request.overrides:
+        if words.key_of(word) in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
+            raise UserError(f"{words.key_of(word)} has no effect here; use run_dir=DIR")
         if words.parse(word).is_sweep_override():
             raise UserError(f"{word} lists several values; add -m to sweep over them, or write a list as [a,b]")
     with hydra_for(request) as hydra:
@@ -87,9 +107,26 @@ def compose(request: Request) -> Config:
                 resolve=True,
                 throw_on_missing=True,
             )
+            resources = _slurm_resources(composed.hydra)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
             raise UserError(_reword(error, hydra, request)) from error
-    return Config(values, {group: choices[group] for group in ("dataset", "model") if group in choices}, request)
+    return Config(
+        values, {group: choices[group] for group in ("dataset", "model") if group in choices}, request, resources
+    )
+
+
+def _slurm_resources(hydra: DictConfig) -> Values | None:
+    launcher, sweeper = (hydra.runtime.choices[f"hydra/{name}"] for name in ("launcher", "sweeper"))
+    if launcher not in ("basic", "submitit_local", "submitit_slurm") or sweeper != "basic" or hydra.sweeper.params:
+        raise UserError(
+            "other launchers and sweepers are not supported; use -m with lists of values, or hardware=slurm"
+        )
+    if launcher != "submitit_slurm":
+        return None
+    # We keep the files in the sweep's folder, and do our own requeueing.
+    keys = [str(key) for key in hydra.launcher if key not in ("_target_", "submitit_folder", "max_num_timeout")]
+    node: Any = OmegaConf.to_container(hydra.launcher, resolve=True)
+    return {key: node[key] for key in keys}
 
 
 def _compose(hydra: Hydra, request: Request, overrides: list[str]) -> DictConfig:
@@ -160,7 +197,7 @@ def _unknown_key(hydra: Hydra, request: Request) -> str | None:
     for word in request.overrides:
         key = words.key_of(word)
         if word not in choices and key not in known and not word.startswith("+"):
-            ours = [name for name in known if not name.startswith("hydra")]
+            ours = [name for name in known if name.startswith("hydra") == key.startswith("hydra")]
             same_end = [name for name in ours if name.endswith(f".{key.rpartition('.')[2]}")]
             siblings = [name for name in ours if name.rpartition(".")[0] == key.rpartition(".")[0]]
             hint = f"did you mean {same_end[0]}?" if len(same_end) == 1 else suggest(key, siblings or ours)

@@ -95,3 +95,17 @@ def locked(lock_file: Path, *, wait: bool = False) -> Iterator[None]:
             os.ftruncate(file.fileno(), 0)
             os.write(file.fileno(), f"process {os.getpid()} on {socket.gethostname()}\n".encode())
         yield
+
+
+def is_locked(lock_file: Path) -> bool:
+    """Look without taking the lock. Not for its owner, which would lose it by closing the file."""
+    try:
+        with lock_file.open("rb") as file:
+            os.lockf(file.fileno(), os.F_TEST, 0)
+    except BlockingIOError:
+        return True
+    except PermissionError:  # What some systems say instead.
+        return os.access(lock_file, os.R_OK)
+    except OSError:
+        pass
+    return False

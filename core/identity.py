@@ -21,15 +21,20 @@ AMENDABLE = (
     "training.*learning_rate",
 )
 RANKS = "ranks"
+ORIGIN = "starting_file"
 
 
 def _matches(key: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatch.fnmatchcase(key, pattern) for pattern in patterns)
 
 
+def is_incidental(key: str) -> bool:
+    return _matches(key, _INCIDENTAL)
+
+
 def identity_of(values: Values, facts: Mapping[str, Any]) -> Values:
     """Return the settings that affect the result, flat, along with `facts` about the data, files and ranks."""
-    flat = {key: value for key, value in flatten(values).items() if not _matches(key, _INCIDENTAL)} | dict(facts)
+    flat = {key: value for key, value in flatten(values).items() if not is_incidental(key)} | dict(facts)
     # Settings that are off are left out, so a later release can add one without renaming every run.
     kept = {key: value for key, value in flat.items() if not (value is None or value is False or value in ([], {}))}
     return json.loads(json.dumps(kept, sort_keys=True), parse_float=_whole_if_whole)

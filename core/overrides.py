@@ -1,13 +1,17 @@
 """The `key=value` words of a command line."""
 
+import itertools
 import re
+from pathlib import Path
 
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from core.errors import UserError
 
+MAX_TRIALS = 1000
 # Paths and names are taken as typed: to Hydra, blanks, commas, brackets, = and $ would be syntax.
 _TEXT_KEY = re.compile(
     r"(.*[._])?(path|dir|file|folder|name|marker)|checkpoint|weight|source|output|predictions|labels|suffix"
@@ -43,10 +47,28 @@ def for_hydra(word: str) -> str:
     return f"{key}={QuotedString(escape_interpolation(typed_text(value)), Quote.single).with_quotes()}"
 
 
-def parse(word: str) -> Override:
+def parse(word: str, groups: ConfigLoader | None = None) -> Override:
     try:
-        return OverridesParser.create().parse_overrides([for_hydra(word)])[0]
+        return OverridesParser.create(groups).parse_overrides([for_hydra(word)])[0]
     except HydraException as error:
         raise UserError(
             f"{word}: cannot be read; write key=value, lists as [a,b], and other text in 'quotes'"
         ) from error
+
+
+def alternatives(word: str, groups: ConfigLoader) -> list[str]:
+    """Return one word for each value that `word` sweeps over."""
+    key, _, value = word.partition("=")
+    if is_text_key(key_of(word)):
+        # A comma may be part of a name, so it separates only what can be seen to be several paths.
+        several = not Path(value).exists() and any(part and Path(part).exists() for part in value.split(","))
+        values = value.split(",") if several else None
+    elif (override := parse(word, groups)).is_sweep_override():
+        if not override.is_discrete_sweep():
+            raise UserError(f"{word}: list the values, as in a,b,c or range(0,3)")
+        values = list(itertools.islice(override.sweep_string_iterator(), MAX_TRIALS + 1))
+    else:
+        values = None
+    if values == []:
+        raise UserError(f"{word}: has no values; list at least one")
+    return [f"{key}={value}" for value in dict.fromkeys(values)] if values else [word]

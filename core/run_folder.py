@@ -87,9 +87,10 @@ class RunFolder:
     def note_start(self, config: Config, identity: Values, total_steps: int) -> None:
         record = self.record() or {}
         start = describe_start(config.request)
-        if diff := start["git"] and git("diff", "HEAD"):
+        if diff := start["git"] and git("diff"):
             start["git"]["diff"] = f"git-{identities.short_hash({'diff': diff})}.diff"
-        record |= {"identity": identity, "total_steps": total_steps, "starts": [*record["starts"], start]}
+        record |= {"identity": identity, "total_steps": total_steps, "monitor": config.values["monitor"]}
+        record["starts"].append(start)
         write_json(self.record_file, record)
         write_text(self.path / "config.yaml", to_yaml(config.values))
         if diff:

@@ -198,6 +198,18 @@ class Debug:
 
 
 @dataclass(frozen=True)
+class Sweep:
+    parallel: PositiveInt | None
+
+
+@dataclass(frozen=True)
+class Slurm:
+    max_requeues: Count
+    dry_run: bool
+    wait: bool
+
+
+@dataclass(frozen=True)
 class Monitor:
     metric: str
     mode: Literal["max", "min"]
@@ -230,3 +242,5 @@ class Settings:
     logger: Logger
     wandb: Wandb
     debug: Debug
+    sweep: Sweep
+    slurm: Slurm

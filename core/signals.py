@@ -1,5 +1,6 @@
 """Stop requests. A handler only sets a flag; the run acts on it where saving is safe."""
 
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,3 +31,9 @@ def stop_signals_blocked() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def exec_with_signals_blocked(command: list[str]) -> None:
+    """Become `command`, which will find any signal that came during its start-up waiting."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, SCHEDULER_SIGNALS)
+    os.execv(command[0], command)

@@ -5,6 +5,7 @@ Workers only carry orders out, so neither their number nor a restart can change 
 """
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ class Loading:
     eval_batch_size: int = 1
     train_workers: int = 0
     eval_workers: int = 0
+    eval_share: float = 1.0  # Of the batches of a split.
     pin_memory: bool = False
     max_unreadable_share: float = 0.0
 
@@ -65,7 +67,6 @@ class StepDataModule(pl.LightningDataModule, ABC, Generic[Order]):
     def __init__(self, loading: Loading) -> None:
         super().__init__()
         self.loading = loading
-        self.allow_zero_length_dataloader_with_multiple_devices = True
         self.unreadable_count = self.examples_seen = 0
 
     def has_split(self, split: Split) -> bool:
@@ -100,12 +101,18 @@ class StepDataModule(pl.LightningDataModule, ABC, Generic[Order]):
         return self._loader(_EndlessOrders(self.train_order, first), self.loading.train_workers)
 
     def val_dataloader(self) -> DataLoader:
-        return self._loader(self.eval_orders("val"), self.loading.eval_workers)
+        return self._eval_loader("val")
 
     def test_dataloader(self) -> DataLoader:
-        return self._loader(self.eval_orders("test"), self.loading.eval_workers)
+        return self._eval_loader("test")
 
-    def _loader(self, orders: Iterable[Order], workers: int) -> DataLoader:
+    def _eval_loader(self, split: Split) -> DataLoader:
+        orders = self.eval_orders(split)
+        orders = orders[: math.ceil(len(orders) * self.loading.eval_share)]
+        # A rank without batches would skip the loop, and the pooling of scores with it. It gets a batch of None.
+        return self._loader(orders or [None], self.loading.eval_workers)
+
+    def _loader(self, orders: Iterable[Order | None], workers: int) -> DataLoader:
         return _ShieldedLoader(
             _OrderDataset(self.load),
             batch_size=None,
@@ -146,7 +153,7 @@ class _OrderDataset(Dataset):
     load: Callable[[Any], Loaded]
 
     def __getitem__(self, order: Any) -> Loaded:
-        return self.load(order)
+        return Loaded(None) if order is None else self.load(order)
 
 
 class _ShieldedLoader(DataLoader):
@@ -156,5 +163,5 @@ class _ShieldedLoader(DataLoader):
             return super().__iter__()
 
 
-def _unchanged(loaded: Loaded) -> Loaded:
+def _unchanged(loaded: Any) -> Loaded:
     return loaded

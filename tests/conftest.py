@@ -1,6 +1,5 @@
 import os
 import signal
-from dataclasses import dataclass
 
 import pytest
 import torch
@@ -8,11 +7,12 @@ from hypothesis import settings
 
 from commands.cli import execute, exit_status
 from core.signals import STOP_SIGNALS
-from tests.support import SMALL_SENSOR, event_data
+from tests.support import ROOT, SMALL_SENSOR, Outcome, event_data
 
 # One thread each: tests run side by side, and idle OpenMP threads spin.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["PYTHONPATH"] = str(ROOT)  # So that child processes find the toy recipe.
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1", GLOO_SOCKET_IFNAME="lo")
 for name in [name for name in os.environ if name.startswith("SLURM_")]:  # The tests may themselves run in a job.
     del os.environ[name]
@@ -25,23 +25,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
-
-
-@dataclass
-class Outcome:
-    status: int
-    out: str
-    err: str
-
-    def succeeded(self):
-        assert self.status == 0, self.err
-        return self
-
-    def refused(self, *words, status=2):
-        """The command ended with one line of error that has all of `words`."""
-        errors = [line for line in self.err.splitlines() if not line.startswith("warning: ")]
-        assert (self.status, len(errors)) == (status, 1), self.err
-        assert all(str(word) in errors[0] for word in words), errors[0]
 
 
 @pytest.fixture

@@ -2,6 +2,9 @@
 
 import json
 import os
+import shutil
+import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -95,3 +98,39 @@ def assert_same_training(run, expected):
     ]
     assert untimed[0] == untimed[1]
     assert results(run) == results(expected)
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    def succeeded(self):
+        assert self.status == 0, self.err
+        return self
+
+    def refused(self, *words, status=2):
+        """The command ended with one line of error that has all of `words`."""
+        errors = [line for line in self.err.splitlines() if not line.startswith("warning: ")]
+        assert (self.status, len(errors)) == (status, 1), self.err
+        assert all(str(word) in errors[0] for word in words), errors[0]
+
+
+def committed_copy(target, leave_out=()):
+    """Make the working tree a repository of its own, so that uncommitted changes are tested too."""
+    listed = subprocess.check_output(
+        ["git", "ls-files", "--cached", "--others", "--exclude-standard"], cwd=ROOT, text=True
+    )
+    for name in listed.splitlines():
+        if (ROOT / name).is_file() and not name.startswith(leave_out):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, target / name)
+    return commit_all(target)
+
+
+def commit_all(folder):
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for words in (["init"], ["add", "."], [*author, "commit", "-m", "all"]):
+        subprocess.run(["git", *words], cwd=folder, check=True, capture_output=True)
+    return folder

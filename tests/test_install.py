@@ -1,6 +1,6 @@
 """The installed package does the main job outside the checkout. Run by `make test-install`."""
 
-import shutil
+import os
 import subprocess
 import sys
 import sysconfig
@@ -9,32 +9,20 @@ import zipfile
 
 import pytest
 
-from tests.support import ROOT, SMALL_SENSOR, results
+from tests.support import SMALL_SENSOR, committed_copy, results
 
 pytestmark = pytest.mark.install
 
 
 def call(*command, cwd):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=cwd, env={**os.environ, "PYTHONPATH": ""}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """The working tree as a repository of its own, so that uncommitted changes are tested too."""
-    copy = tmp_path_factory.mktemp("source")
-    for name in call("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
-        if (ROOT / name).is_file():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name)
-    for words in (
-        ["init"],
-        ["add", "."],
-        ["-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "-m", "a"],
-    ):
-        call("git", *words, cwd=copy)
-    return copy
+    return committed_copy(tmp_path_factory.mktemp("source"))
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
@@ -48,7 +36,7 @@ def test_the_main_job_runs_from_an_install(source, tmp_path, route):
     venv.create(tmp_path / "env", with_pip=True)
     python = tmp_path / "env/bin/python"
     call(python, "-m", "pip", "install", "--no-deps", requirement, cwd=tmp_path)
-    # The dependencies are borrowed, as they take gigabytes. Their folder's own .pth files, and so the checkout, are not.
+    # The dependencies take gigabytes, so they are borrowed. That leaves out their .pth files, and so the checkout.
     (packages,) = (tmp_path / "env/lib").glob("*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     work = tmp_path / "work"

@@ -108,8 +108,8 @@ class EventDataModule(StepDataModule[tuple[Split, list[Clip]]]):
         for split, recordings in sorted(self.recordings.items()):
             for recording in recordings:
                 digest.update(repr((split, recording.name, recording.num_steps, recording.stored_bytes)).encode())
-                for array in (recording.label_steps, recording.label_times, *recording.boxes):
-                    digest.update(array.tobytes())
+                digest.update(recording.label_steps.tobytes() + recording.label_times.tobytes())
+                digest.update(b"".join(boxes.tobytes() for boxes in recording.boxes))
         return digest.hexdigest()
 
     def examples_per_epoch(self) -> int:

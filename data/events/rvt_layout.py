@@ -74,7 +74,7 @@ class RvtLayout:
 def read_labels(path: Path) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Return the records of a `labels.npz`, and the first row of each label frame."""
     try:
-        with np.lib.npyio.NpzFile(path) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return checked_records(archive["labels"], path), archive["objframe_idx_2_label_idx"].astype(np.int64)
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise UserError(f"{path}: cannot be read ({first_line(error)}); copy or preprocess it again") from error

@@ -81,8 +81,8 @@ class EventDetection(pl.LightningModule):
     def validation_step(self, batch: EventBatch) -> dict[str, Tensor]:
         raw, self.eval_states = self._run(batch, self.eval_states)
         detections = self._detect(raw, self.postprocess.confidence_threshold)
-        for origin, truth, found in zip(batch.origins.tolist(), batch.boxes, detections, strict=True):
-            self.average_precision.update(*origin, truth, found)
+        for (recording, step, time), truth, found in zip(batch.origins.tolist(), batch.boxes, detections, strict=True):
+            self.average_precision.update(recording, step, time, truth, found)
         return {"raw": raw}
 
     def test_step(self, batch: EventBatch) -> dict[str, Tensor]:

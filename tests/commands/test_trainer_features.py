@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from commands import devices
 from core import provenance
-from tests.support import TOY, checkpoint, results, rows
+from tests.support import TOY, checkpoint, commit_all, results, rows
 from tests.toy.mishaps import MISHAP
 from tests.toy.recipe import LineData, LineFit
 
@@ -46,12 +46,7 @@ def test_the_git_record_has_the_commit_and_the_uncommitted_diff(train, tmp_path,
     train(run="outside").succeeded()
     assert json.loads((tmp_path / "outside/run.json").read_text())["starts"][0]["git"] is None
     (source / "a.py").write_text("old\n")
-    for command in (
-        ["init"],
-        ["add", "."],
-        ["-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "-m", "a"],
-    ):
-        subprocess.run(["git", *command], cwd=source, check=True, capture_output=True)
+    commit_all(source)
     (source / "a.py").write_text("new\n")
     train().succeeded()
     git = json.loads((tmp_path / "run/run.json").read_text())["starts"][0]["git"]

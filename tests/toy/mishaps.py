@@ -2,6 +2,8 @@
 
 import os
 import signal
+import time
+from pathlib import Path
 
 import pytorch_lightning as pl
 import torch
@@ -14,6 +16,8 @@ class Mishap(pl.Callback):
 
     def _at(self, moment, trainer, module):
         what, when, step, rank = (*os.environ.get("MISHAP", "::").split(":"), "0")[:4]
+        if os.environ.get("SLURM_RESTART_COUNT", "0") != "0" and not os.environ.get("MISHAP_REPEATS"):
+            return
         if (when, step, rank) != (moment, str(trainer.global_step), str(trainer.global_rank)):
             return
         if what == "bug":
@@ -22,6 +26,12 @@ class Mishap(pl.Callback):
             next(module.parameters()).data.fill_(torch.nan)
         elif what == "nan-buffer":
             next(module.buffers()).fill_(torch.nan)
+        elif what == "wait":  # For the test, which either removes the file or has a signal sent.
+            marker = Path(f"waiting-{os.environ.get('SLURM_JOB_ID', '')}")
+            marker.touch()
+            (stop,) = (callback.stop for callback in trainer.callbacks if hasattr(callback, "stop"))
+            while marker.exists() and not stop.signal_number:
+                time.sleep(0.05)
         elif what.startswith("group-"):  # As a terminal or a scheduler does, workers included.
             os.killpg(0, signal.Signals[what.removeprefix("group-")])
         else:

@@ -1,0 +1,1 @@
+dir: runs  # A run, a sweep, or a folder of runs.
