@@ -31,7 +31,7 @@ def make_steps(overrides: list[str], device: str, precision: str) -> dict[str, S
     settings = parse(Settings, values)
     data = build_data(values, Loading(train_batch_size=settings.batch_size.train))
     batch = data.fake_batch()
-    # Three boxes in each label frame; Gen1 has two or three.
+    # Three boxes in each label frame.
     shifts = torch.tensor([[0, 0, 0, 0, 0], [0.9, 0.3, 0, 0, 0], [0.2, 1.1, 0, 0, 0]])
     batch = batch._replace(boxes=batch.boxes * (1 + shifts))
     batch = type(batch)(*(part.to(device) for part in batch))

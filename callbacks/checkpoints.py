@@ -66,7 +66,8 @@ class Checkpoints(pl.Callback):
         monitor = self.context.settings.monitor
         if monitor.metric not in scores:
             raise UserError(
-                f"monitor.metric={monitor.metric}: validation logs no such score; {suggest(monitor.metric, scores)}"
+                f"monitor.metric={monitor.metric}: validation logs no such score; {suggest(monitor.metric, scores)} "
+                f"(add checkpoint={self.store.last} to keep the steps so far)"
             )
         self.scored_step, self.scores = step, scores
         if math.isfinite(scores[monitor.metric]):
@@ -90,8 +91,10 @@ class Checkpoints(pl.Callback):
     def make_durable(self) -> None:
         with self.context.ranks.together():
             if self.context.ranks.is_first and self.store != self.durable:
+                # Not the store's own best.ckpt: scratch space on one node may hold an outdated one.
+                best = [(self.store.at_step(step), self.durable.best) for step, _ in self.best[:1]]
                 try:
-                    for source, target in ((self.store.best, self.durable.best), (self.store.last, self.durable.last)):
+                    for source, target in (*best, (self.store.last, self.durable.last)):
                         if source.exists():
                             link_or_copy(source, target)
                 except OSError as error:

@@ -11,7 +11,10 @@ from callbacks.context import RunContext, StepCallback
 from core.checkpoint import non_finite
 from core.errors import RunFailure, some
 
-ADVICE = "the checkpoints are from before that; lower training.learning_rate or set training.precision=32"
+ADVICE = (
+    "lower training.learning_rate or set training.precision=32, "
+    "and add checkpoint=<run>/checkpoints/last.ckpt to go on from before it"
+)
 
 
 def loss_of(outputs: Any) -> Tensor | None:

@@ -73,7 +73,8 @@ class StepBoundary(StepCallback):
 
     def _stop_if_asked(self, step: int, signal_number: int) -> None:
         if signal_number:
-            self.checkpoints.make_durable()
+            if step:
+                self.checkpoints.make_durable()
             self.stop.signal_number = signal_number
             state = f"saved at step {step}" if step else "no step was taken yet"
             stopped = Stopped(

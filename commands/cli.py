@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import multiprocessing
 import os
 import signal
 import sys
@@ -96,10 +97,15 @@ def run_process(action: Callable[[], None]) -> NoReturn:
     quieten_libraries()
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # So that hardware.gpus counts as nvidia-smi does.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would compete with PyTorch's and the workers.
-    status = exit_status(action)
-    for number in STOP_SIGNALS:  # Schedulers signal twice, and the second must not replace our status.
-        signal.signal(number, signal.SIG_IGN)
-    sys.exit(status)
+    try:
+        sys.exit(exit_status(action))
+    finally:
+        for number in STOP_SIGNALS:  # Schedulers signal twice, and the second must not replace our status.
+            signal.signal(number, signal.SIG_IGN)
+        # Loader workers are deaf to TERM, so Python would wait for ever for any that an error left behind.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for worker in multiprocessing.active_children():
+            worker.kill()
 
 
 def main(words: Sequence[str] | None = None) -> NoReturn:

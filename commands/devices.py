@@ -62,7 +62,7 @@ def choose_devices(hardware: Hardware) -> Devices:
     gpus = hardware.gpus or tuple(range(available if started else 1))
     if max(gpus) >= available:
         raise UserError(f"hardware.gpus={list(gpus)}: these are indices, not a count; use 0 to {available - 1}")
-    if place.local_rank >= len(gpus) and (hardware.gpus or available > 1):
+    if place.local_rank >= len(gpus) and (hardware.gpus or available > 1 or "LOCAL_RANK" in os.environ):
         raise UserError(
             f"{place.local_rank + 1} or more ranks on this node share GPUs {list(gpus)}; start one for each GPU"
         )

@@ -11,6 +11,7 @@ from core.checkpoint import RECORD_KEY, Recognised, bare_weights, read_checkpoin
 from core.config import Config, Request, compose, group_options
 from core.downloads import locate
 from core.errors import UserError
+from core.run_folder import existing_runs
 
 DATASETS = Path("datasets")
 
@@ -35,6 +36,11 @@ def with_checkpoint(request: Request, key: str, sections: Sequence[str]) -> Requ
     source = request.value(key)
     if source is None:
         return request
+    if request.command == "train" and not user_path(source).exists():
+        run_dir, runs_dir = request.value("run_dir"), user_path(request.value("runs_dir") or "runs")
+        for _, run in existing_runs(user_path(run_dir) if run_dir else None, runs_dir):
+            if (began := run.get("began_from", {})).get("source") == f"{key}={source}":
+                return replace(request.with_defaults(**began["choices"]), inherited=_plain(began["inherited"]))
     checkpoint = read_checkpoint(locate(source, key))
     record = checkpoint.get(RECORD_KEY)
     if record and sections and request.value("dataset") in (None, record["choices"]["dataset"]):
@@ -69,7 +75,7 @@ def with_data(request: Request, *, demo_allowed: bool) -> Config:
             return compose(_overriding(request, "dataset.path", str(default)))
         if not demo_allowed or demo is False:
             raise UserError(f"there is no data in {default}; give dataset.path=DIR")
-        if "SLURM_JOB_ID" in os.environ:
+        if "SLURM_JOB_ID" in os.environ or config.slurm_resources:
             raise UserError(f"there is no data in {default}; give dataset.path=DIR, or ask for the demo with demo=true")
     if "cpu_small" not in group_options(request, f"experiment/{config.choices['dataset']}"):
         raise UserError(f"dataset={config.choices['dataset']} has no demo; give dataset.path=DIR")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from core import identity as identities
+from core.build import user_path
 from core.config import Config, Values
 from core.console import say, warn
 from core.downloads import locate
@@ -11,7 +12,7 @@ from core.errors import UserError
 from core.files import file_digest
 from core.plan import Plan
 from core.protocols import WritesDemoData
-from core.run_folder import RunFolder
+from core.run_folder import RunFolder, existing_runs
 from core.settings import Settings
 from data.steps import StepDataModule
 
@@ -34,6 +35,7 @@ class Placement:
     plan: Plan
     folder: RunFolder
     identity: Values
+    needs_starting_file: bool = True  # False if the run has checkpoints of its own.
 
     def is_finished(self, *, amend: bool) -> bool:
         """Also refuses a folder that holds another run."""
@@ -66,6 +68,8 @@ def place_run(config: Config, settings: Settings, facts: DataFacts, world_size: 
     identity = identities.identity_of(config.values, {"data": facts.fingerprint, identities.RANKS: world_size})
     if source := settings.checkpoint or settings.weight:
         key = "checkpoint" if settings.checkpoint else "weight"
+        if moved_on := _run_begun_from(f"{key}={source}", _readable_name(config, settings, plan), settings, identity):
+            return Placement(plan, *moved_on, needs_starting_file=False)
         path = locate(source, key)
         home = RunFolder(path.resolve().parent.parent)
         if key == "checkpoint" and path.name == "last.ckpt" and (record := home.record()):
@@ -74,14 +78,33 @@ def place_run(config: Config, settings: Settings, facts: DataFacts, world_size: 
             same = identity | {name: value for name, value in began.items() if value}
             unchanged = identities.differences(record["identity"], same).keys() <= {identities.RANKS}
             if settings.run_dir.resolve() == home.path if settings.run_dir else unchanged or settings.amend:
-                return Placement(plan, home, same)
+                return Placement(plan, home, same, needs_starting_file=False)
         identity[identities.ORIGIN] = f"{key} {file_digest(path)[:16]}"
     if settings.run_dir:
         return Placement(plan, RunFolder(settings.run_dir), identity)
     if settings.amend:
         raise UserError("amend=true changes an existing run; name it with run_dir=DIR")
     name = f"{_readable_name(config, settings, plan)}_{identities.short_hash(identity)}"
+    for other, record in [] if (settings.runs_dir / name).exists() else existing_runs(None, settings.runs_dir):
+        same_but_ranks = identities.differences(record["identity"], identity).keys() == {identities.RANKS}
+        if same_but_ranks and not other.results_file.exists():
+            warn(f"another number of ranks makes another run; to continue the earlier one, add run_dir={other.path}")
     return Placement(plan, RunFolder(settings.runs_dir / name), identity)
+
+
+def _run_begun_from(source: str, name: str, settings: Settings, identity: Values) -> tuple[RunFolder, Values] | None:
+    """Find this command's run, if it is past needing its starting file, which may have changed or gone since."""
+    gone = not user_path(source.partition("=")[2]).exists()
+    for folder, record in existing_runs(settings.run_dir, settings.runs_dir):
+        if record.get("began_from", {}).get("source") != source or identities.ORIGIN not in record["identity"]:
+            continue
+        same = identity | {identities.ORIGIN: record["identity"][identities.ORIGIN]}
+        ours = settings.run_dir or folder.path.name == f"{name}_{identities.short_hash(same)}"
+        saved = (folder.checkpoints / "last.ckpt").exists() or settings.checkpointing.scratch_dir
+        # A finished run is no answer to a command whose file now holds something else.
+        if ours and saved and (gone or not folder.results_file.exists()):
+            return folder, same
+    return None
 
 
 def _readable_name(config: Config, settings: Settings, plan: Plan) -> str:

@@ -1,6 +1,7 @@
 """Lightning's precision plugins, with scoring in a precision of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -11,9 +12,17 @@ class FullPrecision(Precision):
     def __init__(self, device: str, scoring: str) -> None:
         self.device, self.scoring = device, scoring
 
-    def val_step_context(self) -> Any:
+    @contextmanager
+    def val_step_context(self) -> Generator[None]:
+        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        before = matmul.allow_tf32, cudnn.allow_tf32
+        matmul.allow_tf32 = cudnn.allow_tf32 = False  # TF32 is no more precise than float16.
         dtype = torch.float16 if self.scoring == "16" else torch.bfloat16
-        return torch.autocast(self.device, dtype, enabled=self.scoring != "32")
+        try:
+            with torch.autocast(self.device, dtype) if self.scoring != "32" else nullcontext():
+                yield
+        finally:
+            matmul.allow_tf32, cudnn.allow_tf32 = before
 
     test_step_context = val_step_context
 

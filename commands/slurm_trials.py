@@ -4,11 +4,13 @@ The settings are hydra-submitit-launcher's and the submission is submitit's. The
 passed over: it has no dry run, and it waits for ever for a cancelled job where the cluster keeps no accounts.
 """
 
+import io
 import os
 import shlex
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
 import submitit
@@ -47,6 +49,10 @@ def complete(resources: Values, hardware: Hardware) -> Values:
         ranks = int(count) if count.isdigit() else 1
     else:
         ranks = gpus or hardware.processes
+    if hardware.gpus and (gpus or gres) and sorted(hardware.gpus) != list(range(ranks)):
+        raise UserError(
+            f"hardware.gpus={list(hardware.gpus)}: Slurm picks the GPUs; set hydra.launcher.gpus_per_node alone"
+        )
     wants_cpus = (gpus or gres or resources["gpus_per_task"]) and not resources["cpus_per_gpu"]
     return resources | {
         "gpus_per_node": gpus or None,
@@ -96,6 +102,17 @@ def batch_scripts(folder: SweepFolder, jobs: Jobs) -> str:
     return "\n\n".join(scripts)
 
 
+@contextmanager
+def _submitting(parameters: Values) -> Iterator[None]:
+    """Hide the job that this shell may itself be in, but keep what says where and how to submit."""
+    # sbatch lets its variables beat a script's lines, so those that we set ourselves have to go.
+    ours = {f"SBATCH_{name.upper()}" for name in [*parameters, "timelimit", "signal"]}
+    kept = {name: text for name, text in os.environ.items() if name == "SLURM_CONF" or name.startswith("SBATCH_")}
+    with submitit.helpers.clean_env(), redirect_stderr(io.StringIO()):  # What sbatch says is in the error too.
+        os.environ.update({name: text for name, text in kept.items() if name not in ours})
+        yield
+
+
 def submit(folder: SweepFolder, jobs: Jobs, save_ids: Callable[[], None]) -> None:
     if not shutil.which("sbatch") or not shutil.which("srun"):
         raise UserError("hardware=slurm: there is no sbatch here; run this on the cluster, or add slurm.dry_run=true")
@@ -112,10 +129,10 @@ def submit(folder: SweepFolder, jobs: Jobs, save_ids: Callable[[], None]) -> Non
         for trial, config in array:
             save_job(config, folder.file(trial, ".yaml"))
         executor = submitit.SlurmExecutor(submission)
-        executor.update_parameters(**_parameters(array, submission / "code"))
+        executor.update_parameters(**(parameters := _parameters(array, submission / "code")))
         commands = [job_command(folder.file(trial, ".yaml")) for trial, _ in array]
         try:
-            with submitit.helpers.clean_env():  # This shell may be a job too.
+            with _submitting(parameters):
                 submitted = executor.map_array(exec_with_signals_blocked, commands)
         except FailedJobError as error:
             raise UserError(f"Slurm refused the job ({first_line(error)}); check the hydra.launcher keys") from error

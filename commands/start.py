@@ -17,7 +17,7 @@ from core.files import make_folder
 from core.plan import Plan
 from core.run_folder import RunFolder
 from core.settings import Checkpointing, Settings
-from core.weights import load_weights
+from core.weights import load_weights, mismatch
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,17 @@ def checkpoint_stores(
     return scratch, durable
 
 
-def own_checkpoint(stores: tuple[CheckpointStore, CheckpointStore]) -> Resume | None:
+def own_checkpoint(stores: tuple[CheckpointStore, CheckpointStore], model: pl.LightningModule) -> Resume | None:
     found = filter(None, (store.newest() for store in dict.fromkeys(stores)))
-    resumes = [Resume(path, checkpoint["global_step"], checkpoint[RECORD_KEY]) for path, checkpoint in found]
-    return max(resumes, key=lambda resume: resume.step, default=None)
+    newest = max(found, key=lambda pair: pair[1]["global_step"], default=None)
+    if newest is None:
+        return None
+    path, checkpoint = newest
+    if problem := mismatch(model.state_dict(), checkpoint["state_dict"]):
+        raise UserError(
+            f"the model's code has changed since {path} was saved ({problem}); add suffix=NAME for a new run"
+        )
+    return Resume(path, checkpoint["global_step"], checkpoint[RECORD_KEY])
 
 
 def load_start(model: pl.LightningModule, settings: Settings, plan: Plan) -> Resume | None:

@@ -55,7 +55,7 @@ class TrainingRun:
         if settings.training.compile:
             compile_model(self.model, settings.training.compile, settings.training.compile_backend)
         self.folder.amendments(self.identity, amend=settings.amend)
-        self.resume = start.load_start(self.model, settings, self.plan)
+        self.resume = start.load_start(self.model, settings, self.plan) if self.placement.needs_starting_file else None
         self.precision = choose_precision(settings.training.precision, devices)
 
     def claim_folder(self, held: ExitStack) -> bool:
@@ -72,7 +72,11 @@ class TrainingRun:
             say(f"This run has already finished: {self.folder.path}")
             return False
         self.run_id, self.stores, own = claim
-        self.resume = own or self.resume  # `checkpoint=` and `weight=` are where this run began; it has moved on.
+        with self.ranks.together():
+            if own:
+                self.resume = own
+            elif not self.placement.needs_starting_file:  # Its checkpoints turned out to be lost.
+                self.resume = start.load_start(self.model, self.settings, self.plan)
         if not self.ranks.is_first:
             held.enter_context(logging_to(self.folder.path / f"train.rank{self.ranks.rank}.log"))
         return True
@@ -89,9 +93,11 @@ class TrainingRun:
         run_id = self.folder.run_id(self.identity)
         held.enter_context(logging_to(self.folder.path / "train.log"))
         stores = start.checkpoint_stores(self.folder, run_id, self.settings.checkpointing)
-        own = start.own_checkpoint(stores)
+        own = start.own_checkpoint(stores, self.model)
         if own and own.step > self.plan.total_steps:
             raise UserError(f"{self.folder.path} is at step {own.step} already; training.max_steps can only grow")
+        if own and own.step == self.plan.total_steps and self.folder.amendments(self.identity, amend=True):
+            raise UserError(f"{self.folder.path} has no step left to amend; raise training.max_steps as well")
         self.folder.results_file.unlink(missing_ok=True)
         self.folder.note_start(self.config, self.identity, self.plan.total_steps)
         return run_id, stores, own

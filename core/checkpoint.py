@@ -1,5 +1,6 @@
 """Reading checkpoints and weights, ours and other people's, without running anything that they contain."""
 
+import errno
 import pickle
 import zipfile
 from collections import OrderedDict
@@ -22,6 +23,8 @@ _BYSTANDERS = (
     *("argparse.Namespace", "collections.defaultdict", "datetime.", "pathlib.", "numpy.", "omegaconf."),
     *("torch.optim.", "pytorch_lightning.", "lightning_fabric.", "lightning."),
 )
+# These say nothing about the file, so it must not be set aside for them.
+_PASSING_TROUBLE = (errno.EIO, errno.ESTALE, errno.EACCES, errno.EPERM, errno.ENOMEM, errno.EMFILE, errno.ETIMEDOUT)
 _WRAPPERS = ("module", "_orig_mod")
 
 
@@ -75,6 +78,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     try:
         content: Any = load_file(path) if _is_safetensors(path) else _unpickle(path)
     except Exception as error:  # Damaged files raise errors of every kind.
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) in _PASSING_TROUBLE:
+            raise UserError(f"{path}: cannot be read now ({first_line(error)}); try again, or move it away") from error
         cause = "not a file of plain tensors" if "Weights only" in str(error) else first_line(error).split(". ")[0]
         raise UnreadableCheckpoint(
             f"{path}: cannot be read as a checkpoint ({cause}); copy it again, or save its state_dict alone"

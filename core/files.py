@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from core.console import warn
 from core.errors import UserError
 
 PARTIAL_SUFFIX = ".partial"
@@ -91,6 +92,10 @@ def locked(lock_file: Path, *, wait: bool = False) -> Iterator[None]:
             file.seek(0)
             owner = file.read().strip() or "another process"
             raise FolderBusy(f"{lock_file.parent} is in use by {owner}; wait for it or choose another folder") from None
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                raise
+            warn(f"{lock_file.parent}: this file system has no locks, so nothing keeps a second process out")
         with suppress(OSError):  # The owner's name is a courtesy; a full disk is reported where it matters.
             os.ftruncate(file.fileno(), 0)
             os.write(file.fileno(), f"process {os.getpid()} on {socket.gethostname()}\n".encode())

@@ -2,12 +2,15 @@
 
 import json
 import secrets
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from core import identity as identities
 from core.config import Config, Values, to_yaml
+from core.console import warn
 from core.errors import UserError, first_line, some
 from core.files import write_json, write_text
 from core.provenance import describe_start, git
@@ -89,12 +92,30 @@ class RunFolder:
         start = describe_start(config.request)
         if diff := start["git"] and git("diff"):
             start["git"]["diff"] = f"git-{identities.short_hash({'diff': diff})}.diff"
+        if record["starts"] and _code_of(record["starts"][-1]) != _code_of(start):
+            warn("the code or its libraries have changed since this run last started; to start afresh, add suffix=NAME")
         record |= {"identity": identity, "total_steps": total_steps, "monitor": config.values["monitor"]}
         record["starts"].append(start)
+        for key in ("checkpoint", "weight"):
+            if source := config.values[key]:  # So that the command keeps working once that file is gone.
+                began = {"source": f"{key}={source}", "choices": config.choices, "inherited": config.request.inherited}
+                record.setdefault("began_from", began)
         write_json(self.record_file, record)
         write_text(self.path / "config.yaml", to_yaml(config.values))
         if diff:
             write_text(self.path / start["git"]["diff"], diff)
+
+
+def _code_of(start: dict[str, Any]) -> Any:
+    return start["versions"], *((start["git"] or {}).get(key) for key in ("commit", "diff"))
+
+
+def existing_runs(run_dir: Path | None, runs_dir: Path) -> Iterator[tuple[RunFolder, dict[str, Any]]]:
+    """Yield the runs that a command might be continuing, with their records."""
+    for path in [run_dir] if run_dir else sorted(runs_dir.glob("*/")):
+        with suppress(UserError):  # One damaged folder must not stop the runs beside it.
+            if record := RunFolder(path).record():
+                yield RunFolder(path), record
 
 
 def _read_json(path: Path) -> dict[str, Any] | None:

@@ -45,6 +45,7 @@ class Job:
 class Outcome(NamedTuple):
     kind: Literal["converted", "already there", "without usable boxes", "failed"]
     detail: str
+    boxes: tuple[int, int, int, int] = (0, 0, 0, 0)  # Kept, and dropped for their class, size and time.
 
 
 def convert_dataset(source: Path, output: Path, frames: FrameFormat, rules: Preprocessing, workers: int) -> None:
@@ -75,7 +76,7 @@ def convert_dataset(source: Path, output: Path, frames: FrameFormat, rules: Prep
 
 def _report(outcomes: list[Outcome]) -> None:
     details: dict[str, list[str]] = {}
-    for kind, detail in sorted(outcomes):
+    for kind, detail, _ in sorted(outcomes):
         details.setdefault(kind, []).append(detail)
     if failures := details.get("failed"):
         others = f" ({len(failures) - 1} more failed)" if len(failures) > 1 else ""
@@ -87,6 +88,8 @@ def _report(outcomes: list[Outcome]) -> None:
             )
         warn(f"no box passes the filters in {some(empty)}; left out")
     say("Recordings: " + ", ".join(f"{len(names)} {kind}" for kind, names in details.items()))
+    kept, by_class, by_size, by_time = map(sum, zip(*(outcome.boxes for outcome in outcomes), strict=True))
+    say(f"Boxes: {kept} kept; dropped {by_class} of other classes, {by_size} by size, {by_time} off the label grid")
 
 
 def _find_recordings(source: Path) -> list[tuple[Split, str, Path, Path]]:
@@ -125,27 +128,29 @@ def _attempt(job: Job) -> Outcome:
 
 def _convert(job: Job) -> Outcome:
     frames, name = job.target.frames, job.target.folder.name
-    records = read_box_file(job.boxes)
-    records = filter_boxes(records, job.rules, frames.sensor_hw, frames.num_classes, training=job.split == "train")
+    raw = read_box_file(job.boxes)
+    records = filter_boxes(raw, job.rules, frames.sensor_hw, frames.num_classes, training=job.split == "train")
     try:
         labels = choose_frames(records, job.rules)
     except UserError as error:
         raise UserError(f"{job.boxes}: {error}") from error
+    kept, known = len(labels.labels) if labels else 0, int(np.isin(raw["class_id"], range(frames.num_classes)).sum())
+    boxes = kept, len(raw) - known, known - len(records), len(records) - kept
     if labels is None:
-        return Outcome("without usable boxes", name)
+        return Outcome("without usable boxes", name, boxes)
     if not _agrees_with_existing(job, labels):
         raise UserError(
             f"{job.target.folder}: was made from other files or settings; remove it or choose another output="
         )
     if job.target.tensors.exists():
-        return Outcome("already there", name)
+        return Outcome("already there", name, boxes)
     staged = RecordingFiles(Path(tempfile.mkdtemp(dir=job.staging)) / name, frames)
     try:
         _write(job, labels, staged)
         _publish(staged, job.target)
     finally:
         shutil.rmtree(staged.folder.parent, ignore_errors=True)
-    return Outcome("converted", name)
+    return Outcome("converted", name, boxes)
 
 
 def _agrees_with_existing(job: Job, labels: LabelFrames) -> bool:

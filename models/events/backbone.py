@@ -8,6 +8,12 @@ LstmState = tuple[Tensor, Tensor]  # Hidden and cell state, each (batch, height,
 STRIDES = (4, 8, 16, 32)
 
 
+def working_dtype(like: Tensor) -> torch.dtype:
+    """Return the type that autocast computes in on the device of `like`, or else its own."""
+    device = like.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else like.dtype
+
+
 class SelfAttention(nn.Module):
     def __init__(self, width: int, head_width: int) -> None:
         super().__init__()
@@ -19,9 +25,10 @@ class SelfAttention(nn.Module):
         """(groups, tokens, channels) to the same shape."""
         # The checkpoints store q, k and v head by head, not as three blocks.
         query, key, value = self.qkv(tokens).unflatten(2, (-1, 3 * self.head_width)).transpose(1, 2).chunk(3, dim=3)
-        if tokens.is_cuda:
+        # On groups this small, the CPU's fused kernel is the slower one backward. The GPU's is not deterministic.
+        if tokens.is_cuda and not torch.are_deterministic_algorithms_enabled():
             mixed = F.scaled_dot_product_attention(query, key, value)
-        else:  # On groups this small, the CPU's fused kernel takes several times as long to go backward.
+        else:
             mixed = ((query * self.head_width**-0.5) @ key.transpose(2, 3)).softmax(dim=3) @ value
         return self.proj(mixed.transpose(1, 2).flatten(2))
 
@@ -113,6 +120,7 @@ class PixelLstm(nn.Module):
     def forward(self, maps: Tensor, state: LstmState | None) -> tuple[Tensor, LstmState]:
         """(steps, batch, height, width, channels) to the hidden states of the same shape, and the last state."""
         assert self.conv1x1.bias is not None
+        maps = maps.to(working_dtype(maps))
         sequences = maps.flatten(1, 3)
         if state is None:
             zeros = sequences.new_zeros(1, *sequences.shape[1:])
@@ -122,17 +130,18 @@ class PixelLstm(nn.Module):
         from_input, from_hidden = self.conv1x1.weight.flatten(1).index_select(0, self.gate_order).chunk(2, dim=1)
         bias = self.conv1x1.bias.index_select(0, self.gate_order)
         weights = [from_input.contiguous(), from_hidden.contiguous(), bias, torch.zeros_like(bias)]
-        outputs, hidden, cell = torch.lstm(
-            sequences,
-            start,
-            [weight.to(maps.dtype) for weight in weights],
-            has_biases=True,
-            num_layers=1,
-            dropout=0.0,
-            train=torch.is_grad_enabled(),
-            bidirectional=False,
-            batch_first=False,
-        )
+        with torch.autocast(maps.device.type, enabled=False):  # It would give cuDNN float16 even when asked for bf16.
+            outputs, hidden, cell = torch.lstm(
+                sequences,
+                start,
+                [weight.to(maps.dtype) for weight in weights],
+                has_biases=True,
+                num_layers=1,
+                dropout=0.0,
+                train=torch.is_grad_enabled(),
+                bidirectional=False,
+                batch_first=False,
+            )
         return outputs.reshape(maps.shape), (hidden.reshape(maps.shape[1:]), cell.reshape(maps.shape[1:]))
 
 

@@ -3,11 +3,10 @@
 import math
 from typing import Literal, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from core.errors import UserError
-from models.events.backbone import STRIDES, LstmState, RecurrentBackbone
+from models.events.backbone import STRIDES, LstmState, RecurrentBackbone, working_dtype
 from models.events.head import Head
 from models.events.neck import Neck
 from ops.events.boxes import anchor_grid
@@ -53,10 +52,8 @@ class RVT(nn.Module):
 
     def pad(self, events: Tensor) -> Tensor:
         """(steps, batch, channels, height, width) counts to padded floats with the channels last."""
-        device = events.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else self.anchors.dtype
         steps, batch, channels, height, width = events.shape
-        padded = events.new_zeros(steps, batch, *self.padded_hw, channels, dtype=dtype)
+        padded = events.new_zeros(steps, batch, *self.padded_hw, channels, dtype=working_dtype(self.anchors))
         padded[:, :, :height, :width] = events.permute(0, 1, 3, 4, 2)
         return padded
 

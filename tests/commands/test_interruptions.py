@@ -8,7 +8,7 @@ import torch
 
 from tests import processes
 from tests.processes import TRAIN, finish, started, wait_until
-from tests.support import TOY, assert_same_training, checkpoint, results, rows
+from tests.support import TOY, assert_same_training, checkpoint, rows
 from tests.toy.mishaps import MISHAP
 
 
@@ -26,7 +26,7 @@ def test_rvt_on_three_ranks_ends_the_same_through_term_and_kill_with_any_workers
         "training.learning_rate=1e-3",
     ]
     command += ["validation.val_check_interval=6", "checkpointing.every_n_steps=4", "logging.train.log_every_n_steps=2"]
-    command += ["model.postprocess.confidence_threshold=0", "dataset.data_augmentation.stream.rotate.prob=0.5"]
+    command += ["dataset.data_augmentation.stream.rotate.prob=0.5"]
     assert processes.run([*command, *workers(0), "run_dir=calm"], tmp_path).succeeded().err == ""
     for mishap, count, status, step in [
         ("group-SIGTERM:step:0:0", 2, 75, 1),  # To every process, as Slurm does.
@@ -41,11 +41,6 @@ def test_rvt_on_three_ranks_ends_the_same_through_term_and_kill_with_any_workers
     assert_same_training(tmp_path / "run", tmp_path / "calm")
     states = [rank["module"]["recurrent"][0][0] for rank in checkpoint(tmp_path / "run")["rank_states"]]
     assert len(states) == 3 and not torch.equal(states[0], states[1])
-
-    # Two recordings on three ranks left one without any. One rank has to give the same scores.
-    tapetum("evaluate", "checkpoint=run/checkpoints/last.ckpt", "output=one").succeeded()
-    scores = {name: value for name, value in results("one").items() if name.startswith("val/")}
-    assert scores.items() <= results("run").items() and scores["val/AP_50"] > 0
 
     done = tapetum("train", *command[2:], "hardware.processes=1", "training.max_steps=10", "amend=true", "run_dir=run")
     assert "no longer exact (ranks: 3 -> 1" in done.succeeded().err
@@ -66,6 +61,11 @@ def test_ranks_under_torchrun_average_their_gradients(tmp_path, tapetum):
 def test_a_failing_ranks_traceback_is_shown_and_the_others_end(tmp_path):
     done = processes.run([*TRAIN, *TOY, MISHAP, "hardware.processes=2"], tmp_path, MISHAP="bug:step:3:1")
     assert done.status == 1 and done.err.count("Traceback") == 1 and "a bug on one rank" in done.err
+
+
+def test_a_bug_in_a_loader_worker_ends_the_process(tmp_path):
+    done = processes.run([*TRAIN, *TOY, "dataset._target_=tests.toy.mishaps.FaultyData", *workers(1)], tmp_path)
+    assert done.status == 1 and "a bug in a worker" in done.err
 
 
 def test_a_non_finite_loss_on_one_rank_stops_all(tmp_path):

@@ -108,6 +108,7 @@ def test_a_folder_of_other_results_is_not_written_over(tapetum, tmp_path):
 
 
 def test_under_slurm_the_demo_has_to_be_asked_for(tapetum, monkeypatch):
+    tapetum("train", "hardware=slurm").refused("demo=true")
     monkeypatch.setenv("SLURM_JOB_ID", "1")
     tapetum("train").refused("demo=true")
 

@@ -8,6 +8,7 @@ import shutil
 import signal
 
 import pytest
+import safetensors.torch
 import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
@@ -93,7 +94,9 @@ def test_a_kill_amid_the_writes_of_a_run_changes_nothing(train, calm, monkeypatc
     monkeypatch.setattr(files, "sync", count_and_die)
     fatal = 0
     train(run="counted").succeeded()
-    for fatal in range(1, len(writes) + 1, 5):  # Each write syncs before and after its rename; an odd stride meets both.
+    for fatal in range(
+        1, len(writes) + 1, 5
+    ):  # Each write syncs before and after its rename; an odd stride meets both.
         writes.clear()
         with pytest.raises(Killed):
             train(run=f"run{fatal}")
@@ -190,12 +193,44 @@ def test_naming_a_runs_last_checkpoint_continues_it_with_its_settings(train, tap
     assert_same_training("run", calm)
 
 
-def test_starting_weights_are_ignored_once_the_run_has_its_own_checkpoint(train, calm):
+@pytest.mark.parametrize("fate", [lambda path: path.write_bytes(other_weights(path)), lambda path: path.unlink()])
+def test_starting_weights_may_change_or_go_once_the_run_has_its_own_checkpoint(train, calm, tmp_path, fate):
     start = f"weight={calm}/weights.safetensors"
     train(start, run="unbroken").succeeded()
-    train(start, mishap="SIGTERM:step:6")
-    train(start).succeeded()
-    assert_same_training("run", "unbroken")
+    train(start, mishap="SIGTERM:step:6", run=None)
+    fate(calm / "weights.safetensors")
+    assert "from step 7" in train(start, run=None).succeeded().out
+    (run,) = (tmp_path / "runs").iterdir()
+    assert_same_training(run, "unbroken")
+
+
+def other_weights(path):
+    return safetensors.torch.save({name: tensor + 1 for name, tensor in safetensors.torch.load_file(path).items()})
+
+
+def test_a_model_edited_since_the_checkpoint_gets_one_line(train, monkeypatch):
+    train(mishap="SIGTERM:step:3")
+    monkeypatch.setattr(torch.nn, "BatchNorm1d", torch.nn.LayerNorm)
+    train().refused("code has changed", "suffix=NAME")
+
+
+def test_a_file_system_hiccup_sets_nothing_aside(train, tmp_path, monkeypatch):
+    train(mishap="SIGTERM:step:3")
+
+    def stale(*_, **__):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    monkeypatch.setattr(torch, "load", stale)
+    train().refused("Stale file handle", "try again")
+    assert not list(tmp_path.rglob("*.unreadable*"))
+
+
+def test_coming_back_to_a_nodes_old_scratch_space_keeps_the_best_checkpoint(train, monkeypatch):
+    errors = iter([2.0, 1.0, 3.0])
+    monkeypatch.setattr("callbacks.step_boundary.validate_now", lambda trainer: {"val/error": next(errors)})
+    for node, mishap in [("a", "SIGTERM:step:5"), ("b", "SIGTERM:step:9"), ("a", "::")]:
+        train(f"checkpointing.scratch_dir={node}", mishap=mishap)
+    assert checkpoint("run", "best")["global_step"] == results("run")["best_step"] == 8
 
 
 @pytest.mark.parametrize("damage", [lambda content: content[:1000], lambda content: b"not a checkpoint"])

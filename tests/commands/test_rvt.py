@@ -50,7 +50,7 @@ def test_without_data_the_demo_runs_says_so_and_leaves_pictures(tapetum, tmp_pat
     assert "split test" in tapetum(*command[command.index("evaluate") :]).succeeded().out
 
 
-def test_the_final_score_is_what_evaluate_gives_at_any_batch_size(train, tapetum, small_gen1):
+def test_the_final_score_is_what_evaluate_gives_at_any_batch_size_and_on_any_ranks(train, tapetum, small_gen1):
     train(
         "training.max_steps=100", "training.learning_rate=1e-3", "model.postprocess.confidence_threshold=0.001"
     ).succeeded()
@@ -58,7 +58,13 @@ def test_the_final_score_is_what_evaluate_gives_at_any_batch_size(train, tapetum
     assert final["val/AP_50"] > 0
     plain = scores_of_a_plain_pass(checkpoint("run")["state_dict"], small_gen1)
     assert [final["val/AP"], final["val/AP_50"]] == pytest.approx(plain, rel=1e-4)
-    for size, named in [(1, []), (3, ["dataset=gen1", "model=rnndet"])]:
+    # There are two recordings, so the third rank gets none.
+    for size, named in [
+        (1, []),
+        (3, ["dataset=gen1", "model=rnndet"]),
+        (2, ["hardware.processes=2"]),
+        (2, ["hardware.processes=3"]),
+    ]:
         tapetum(
             "evaluate", "checkpoint=run/checkpoints/last.ckpt", f"batch_size.eval={size}", "output=scores", *named
         ).succeeded()

@@ -29,12 +29,12 @@ def job_facts(job):
 
 def ending(job):
     """Wait for the job to leave the queue, and return its state and its number of restarts."""
-    wait_until(lambda: job not in ask("squeue", "-h", "-r", "-o", "%i").split(), 400, f"job {job} to end")
+    wait_until(lambda: job not in ask("squeue", "-h", "-r", "-o", "%i").split(), 240, f"job {job} to end")
     return job_facts(job)["JobState"], int(job_facts(job)["Restarts"])
 
 
 def preempt(cwd, node):
-    submit(cwd, "--partition=high", f"--nodelist={node}", "--ntasks=8", "--wrap=true")
+    submit(cwd, "--partition=high", "--nodes=1", f"--nodelist={node}", "--ntasks=8", "--wrap=true")
 
 
 def output(cwd, job):

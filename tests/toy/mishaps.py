@@ -8,6 +8,8 @@ from pathlib import Path
 import pytorch_lightning as pl
 import torch
 
+from tests.toy.recipe import LineData
+
 MISHAP = "+callbacks.mishap._target_=tests.toy.mishaps.Mishap"
 
 
@@ -42,3 +44,8 @@ class Mishap(pl.Callback):
 
     def on_validation_batch_end(self, trainer, module, *_):
         self._at("validation", trainer, module)
+
+
+class FaultyData(LineData):
+    def load(self, order):
+        raise ValueError("a bug in a worker")
