@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import multiprocessing
 import os
 import signal
@@ -95,6 +96,8 @@ def exit_status(action: Callable[[], None]) -> int:
 
 def run_process(action: Callable[[], None]) -> NoReturn:
     quieten_libraries()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the locale cannot spell must not end a run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # So that hardware.gpus counts as nvidia-smi does.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would compete with PyTorch's and the workers.
     try:

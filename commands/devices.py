@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from core.console import warn
-from core.errors import UserError
+from core.errors import UserError, counted
 from core.launchers import Place, own_place
 from core.memory import keep_freed_memory
 from core.parallel import usable_cores
@@ -41,7 +41,9 @@ class Devices:
         return max(usable_cores() // self.place.local_size, 1)
 
     def describe(self) -> str:
-        name = torch.cuda.get_device_name(self.own) if self.gpus else f"CPU, {torch.get_num_threads()} threads"
+        name = (
+            torch.cuda.get_device_name(self.own) if self.gpus else f"CPU, {counted(torch.get_num_threads(), 'thread')}"
+        )
         return name if self.place.world_size == 1 else f"{self.place.world_size} ranks, each {name}"
 
 

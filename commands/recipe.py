@@ -74,4 +74,5 @@ def compile_model(model: pl.LightningModule, mode: str, backend: str) -> None:
     # Parts of one class share a cache, with an entry for each shape in training and in validation.
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 8 * len(parts))
     for part in parts:
-        part.compile(backend=backend, dynamic=mode == "whole")
+        # None makes an axis dynamic once it is seen to vary. Making all of them so takes the compiler far longer.
+        part.compile(backend=backend, dynamic=None if mode == "whole" else False)

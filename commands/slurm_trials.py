@@ -20,7 +20,7 @@ from submitit.slurm.slurm import _make_sbatch_string
 from commands.jobs import job_command, save_job
 from core.config import Config, Values, flatten, to_yaml
 from core.console import say, warn
-from core.errors import UserError, first_line
+from core.errors import UserError, counted, first_line
 from core.provenance import freeze_source
 from core.settings import Hardware
 from core.signals import StopRequest, exec_with_signals_blocked
@@ -139,7 +139,8 @@ def submit(folder: SweepFolder, jobs: Jobs, save_ids: Callable[[], None]) -> Non
         for (trial, _), job in zip(array, submitted, strict=True):
             trial.job = job.job_id
         save_ids()
-        say(f"Submitted job {submitted[0].job_id.partition('_')[0]} with {len(array)} trials; logs in {submission}")
+        array_id = submitted[0].job_id.partition("_")[0]
+        say(f"Submitted job {array_id} with {counted(len(array), 'trial')}; logs in {submission}")
 
 
 def wait(trials: list[Trial], stop: StopRequest) -> bool:

@@ -19,7 +19,7 @@ from commands.train import configure
 from core.build import parse, user_path
 from core.config import Config, Request, expand_sweep, to_yaml
 from core.console import say
-from core.errors import RunFailure, Stopped, UserError
+from core.errors import RunFailure, Stopped, UserError, counted
 from core.files import locked, make_folder, write_text
 from core.identity import is_incidental, short_hash
 from core.launchers import own_place
@@ -130,7 +130,7 @@ def run_sweep(request: Request) -> None:
     with ExitStack() as held:
         sweep.claim(held)
         finished = len(sweep.trials) - len(sweep.unfinished) - len(sweep.refused)
-        say(f"Sweep     {len(sweep.trials)} trials, {finished} finished before; follow it with: {status_line}")
+        say(f"Sweep     {counted(len(sweep.trials), 'trial')}, {finished} finished before; see: {status_line}")
         if submitted:
             slurm_trials.submit(sweep.folder, submitted, sweep.save)
         stop.listen()

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from core.errors import UserError
+from core.errors import UserError, counted
 from core.protocols import Split
 from core.types import Count, NonNegative, PositiveInt
 from data.events.batches import BatchMaker
@@ -100,7 +100,7 @@ class EventDataModule(StepDataModule[tuple[Split, list[Clip]]]):
                 )
             elif not self._eval_streams(split):
                 raise UserError(f"no {split} label has {self.length} steps behind it; use dataset.eval.sampling=stream")
-            parts.append(f"{split}: {len(recordings)} recordings, {label_frames} label frames")
+            parts.append(f"{split}: {counted(len(recordings), 'recording')}, {counted(label_frames, 'label frame')}")
         return "; ".join(parts)
 
     def fingerprint(self) -> str:

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from tests import processes
 from tests.processes import TRAIN, finish, started, wait_until
@@ -39,6 +40,9 @@ def test_rvt_on_three_ranks_ends_the_same_through_term_and_kill_with_any_workers
         assert "Traceback" not in done.err
     processes.run([*command, *workers(2), "run_dir=run"], tmp_path).succeeded()
     assert_same_training(tmp_path / "run", tmp_path / "calm")
+    exported = load_file(tmp_path / "run/weights.safetensors")
+    torch.testing.assert_close(exported, dict(checkpoint(tmp_path / "run")["state_dict"]), rtol=0, atol=0)
+    assert all(name.startswith("mdl.") for name in exported)
     states = [rank["module"]["recurrent"][0][0] for rank in checkpoint(tmp_path / "run")["rank_states"]]
     assert len(states) == 3 and not torch.equal(states[0], states[1])
 

@@ -96,7 +96,7 @@ def test_what_operating_systems_leave_in_a_dataset_is_ignored(tmp_path, tensors)
     (tmp_path / "gen1/val/.DS_Store").touch()
     (tmp_path / "gen1/val/Thumbs.db").touch()
     (tmp_path / "gen1/val/__MACOSX").mkdir()
-    assert event_data(f"dataset.path={tmp_path / 'gen1'}").open(["val"]).startswith("val: 1 recordings")
+    assert event_data(f"dataset.path={tmp_path / 'gen1'}").open(["val"]).startswith("val: 1 recording,")
 
 
 def test_a_folder_of_other_results_is_not_written_over(tapetum, tmp_path):

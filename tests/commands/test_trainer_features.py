@@ -213,3 +213,19 @@ def test_validation_can_be_shortened_or_turned_off(train, monkeypatch):
     assert batches.count(3) == 2
     train("validation.limit_val_batches=0", run="none").succeeded()
     assert results("none") == {"step": 12, "demo": False}
+    assert "head.bias" in load_file("none/weights.safetensors")  # The export needs no best checkpoint.
+    batches.clear()
+    train("batch_size.eval=3", "validation.limit_val_batches=0.01", run="share").succeeded()
+    assert batches.count(3) == 1
+
+
+def test_intervals_count_steps_whatever_the_batch_size_and_old_files_go_while_the_run_lasts(
+    train, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MISHAP", "SIGTERM:step:6")
+    assert train(MISHAP, "batch_size.train=500", "checkpointing.every_n_steps=2").status == 75
+    assert sorted(path.stem for path in (tmp_path / "run/checkpoints").iterdir()) == [
+        "last",
+        "step-00000006",
+        "step-00000007",
+    ]

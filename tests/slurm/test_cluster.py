@@ -135,7 +135,7 @@ def test_a_sweep_is_an_array_whose_tasks_are_capped_preempted_cancelled_and_run_
     assert done.status == 1 and re.findall(r"seed=\d +(\w+)", done.out) == ["finished", "stopped"], done.out + done.err
     assert job_facts(trials[0]["job"])["Restarts"] == "1"
     again = processes.run([*TRAIN, *words], tmp_path).succeeded()
-    assert "with 1 trials" in again.out and re.findall(r"seed=\d +(\w+)", again.out) == ["finished"] * 2
+    assert "with 1 trial;" in again.out and re.findall(r"seed=\d +(\w+)", again.out) == ["finished"] * 2
     for seed, trial in enumerate(trials):
         processes.run(
             [*TRAIN, *TOY, MISHAP, f"seed={seed}", "hardware.processes=2", f"run_dir={seed}"], tmp_path
