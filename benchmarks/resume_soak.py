@@ -77,6 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in {"interruptions": 50, "steps": 160, "ranks": 3, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--longest-wait", type=float, default=1.5, help="seconds of training before an interruption")
     arguments = parser.parse_args()
     chance, sent = random.Random(arguments.seed), Counter[str]()
     words = [*RUN, f"training.max_steps={arguments.steps}", f"hardware.processes={arguments.ranks}"]
@@ -92,7 +93,7 @@ def main() -> None:
             attempt = Attempt([*words, "run_dir=run", f"hardware.num_workers.train={chance.choice([0, 2])}"], folder)
             if phase != "start-up":
                 attempt.wait_until_training()
-            time.sleep(chance.uniform(0, start_up_seconds if phase == "start-up" else 1.5))
+            time.sleep(chance.uniform(0, start_up_seconds if phase == "start-up" else arguments.longest_wait))
             if phase == "saving":
                 attempt.wait_for((folder / "run/checkpoints/.last.ckpt.partial").exists)
             attempt.send(number, to_all, chance)
