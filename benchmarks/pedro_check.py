@@ -33,6 +33,8 @@ def main() -> None:
         command = ["train", "dataset=pedro", "model=rvt", "+experiment/pedro=cpu_small"]
         # The aim is to learn these very windows by heart, which augmentation is there to prevent.
         command += ["dataset.data_augmentation.random={prob_hflip:0,zoom:{prob:0}}"]
+        # All windows in each batch: they differ thirtyfold in events, so BatchNorm's statistics of a few are far off.
+        command += [f"batch_size.train={min(len(list(Path(scratch, 'numpy', 'train').iterdir())), 16)}"]
         command += [f"dataset.path={scratch}", f"run_dir={run}"]
         if status := subprocess.call([sys.executable, "-m", "commands.cli", *command], env=offline_environment()):
             sys.exit(status)
