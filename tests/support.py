@@ -67,6 +67,10 @@ def event_data(*overrides, **loading):
     return build_data(config_values(*overrides), Loading(**loading))
 
 
+def dataset_path(overrides):
+    return Path(Request("train", overrides).value("dataset.path"))
+
+
 def rows(run, having="step"):
     lines = (Path(run) / "metrics.jsonl").read_text().splitlines()
     return [row for row in map(json.loads, lines) if having in row]

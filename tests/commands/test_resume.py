@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from core import files
 from core.checkpoint_store import CheckpointStore
-from tests.support import TOY, assert_same_training, checkpoint, results, rows, snapshot
+from tests.support import TOY, assert_same_training, checkpoint, dataset_path, results, rows, snapshot
 from tests.toy.mishaps import MISHAP
 
 RUN = [
@@ -141,7 +141,7 @@ def test_only_settings_that_affect_the_result_make_another_folder(train, tmp_pat
 
 
 def test_data_and_weights_count_by_their_content_not_their_path(tapetum, small_gen1, tmp_path):
-    source = next(word for word in small_gen1 if word.startswith("dataset.path=")).partition("=")[2]
+    source = dataset_path(small_gen1)
     words = ["train", *small_gen1, "training.max_steps=1", "validation.limit_val_batches=0"]
     tapetum(*words).succeeded()
     shutil.copytree(source, tmp_path / "moved")

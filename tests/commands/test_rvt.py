@@ -23,6 +23,7 @@ from tests.support import (
     GEN4,
     SMALL_SENSOR,
     checkpoint,
+    dataset_path,
     event_data,
     reference_cases,
     reference_json,
@@ -51,11 +52,17 @@ def test_without_data_the_demo_runs_says_so_and_leaves_pictures(tapetum, tmp_pat
 
 
 def test_the_final_score_is_what_evaluate_gives_at_any_batch_size_and_on_any_ranks(train, tapetum, small_gen1):
-    train(
-        "training.max_steps=100", "training.learning_rate=1e-3", "model.postprocess.confidence_threshold=0.001"
-    ).succeeded()
+    # Scores of zero would agree whatever went wrong, so the model is scored on recordings that it has learnt.
+    for split in ("train", "val"):
+        shutil.copytree(dataset_path(small_gen1) / "val", f"seen/{split}")
+    small_gen1 = [*small_gen1, "dataset.path=seen"]
+    plain_frames = [
+        f"dataset.data_augmentation.{kind}={{prob_hflip:0,zoom:{{prob:0}}}}" for kind in ("random", "stream")
+    ]
+    schedule = ["training.max_steps=90", "training.learning_rate=2e-3", "training.precision=32", "batch_size.train=6"]
+    train("dataset.path=seen", *plain_frames, *schedule, "model.postprocess.confidence_threshold=0.001").succeeded()
     final = results("run")
-    assert final["val/AP_50"] > 0
+    assert final["val/AP_50"] > 0.1
     plain = scores_of_a_plain_pass(checkpoint("run")["state_dict"], small_gen1)
     assert [final["val/AP"], final["val/AP_50"]] == pytest.approx(plain, rel=1e-4)
     # There are two recordings, so the third rank gets none.
@@ -132,7 +139,7 @@ def test_one_recording_and_no_validation_split_is_enough(tapetum, tmp_path):
 
 
 def test_a_damaged_chunk_stops_the_run_unless_skipping_is_allowed(train, small_gen1, tmp_path):
-    source = next(word for word in small_gen1 if word.startswith("dataset.path=")).partition("=")[2]
+    source = dataset_path(small_gen1)
     for path in shutil.copytree(source, tmp_path / "damaged").glob("train/*000/**/*.h5"):
         with h5py.File(path, "a") as file:
             for step in range(len(file["data"])):
