@@ -21,6 +21,15 @@ COMMANDS = {
     "train": ("Train a model, or continue the run of the same command.", "dataset=gen1 model=rvt dataset.path=DIR"),
     "evaluate": ("Score a checkpoint, or saved predictions.", "checkpoint=FILE [dataset.path=DIR] [use_test_set=1]"),
     "preprocess": ("Convert raw recordings into a dataset.", "dataset=gen1 source=RAW output=DIR"),
+    "inspect": (
+        "Summarise a recording or a dataset, and draw its labels.",
+        "source=FILE_OR_DIR [output=DIR] [json=true]",
+    ),
+    "predict": (
+        "Run a checkpoint over recordings: boxes, CSV and video.",
+        "checkpoint=FILE source=FILE_OR_DIR output=DIR",
+    ),
+    "export": ("Write a checkpoint as ONNX, checked against PyTorch.", "checkpoint=FILE output=model.onnx"),
     "status": ("Show a table of runs, or of a sweep's trials.", "[DIR]"),
     "doctor": ("Check this computer, and on request drill preemption on Slurm.", "[drill=true]"),
 }

@@ -13,12 +13,11 @@ from commands.jobs import run_ranks
 from commands.recipe import build_data, build_model, check_recipe
 from commands.rendezvous import connected
 from commands.report import show_scores
+from commands.trained import restore
 from commands.trainer import make_trainer
 from core.build import parse
-from core.checkpoint import RECORD_KEY, bare_weights, read_checkpoint
 from core.config import Config, Request, compose
-from core.console import is_first_rank, say, warn
-from core.downloads import locate
+from core.console import is_first_rank, say
 from core.errors import UserError
 from core.files import make_folder, write_json
 from core.identity import short_hash
@@ -26,7 +25,6 @@ from core.protocols import QualifiesScores, ScoresFiles, Split
 from core.run_folder import RunFolder
 from core.settings import Settings
 from core.signals import STOP_SIGNALS
-from core.weights import load_weights
 from data.steps import Loading, StepDataModule
 
 
@@ -39,7 +37,9 @@ class EvaluateSettings(Settings):
 
 
 def configure(request: Request) -> Config:
-    request = with_checkpoint(request, "checkpoint", ("dataset", "model", "validation", "reproduce", "seed", "demo"))
+    request = with_checkpoint(
+        request, "checkpoint", ("dataset", "model", "validation", "reproduce", "seed", "demo"), settled=True
+    )
     config = compose(request)
     if config.slurm_resources:
         raise UserError("hardware=slurm submits training only; run `tapetum evaluate` under srun instead")
@@ -86,13 +86,8 @@ def _score_checkpoint(
     set_up_process(settings, devices)
     with connected(settings, devices) as ranks:
         with ranks.together():
-            data = build_data(config.values, plan_loading(settings, devices))
-            model = build_model(settings, data.spec)
-            checkpoint = read_checkpoint(locate(str(settings.checkpoint), "checkpoint"))
-            load_weights(model, bare_weights(checkpoint, model.state_dict()), f"checkpoint={settings.checkpoint}")
-            for name, trained in checkpoint.get(RECORD_KEY, {}).get("spec", {}).items():
-                if trained != (now := getattr(data.spec, name, trained)) and isinstance(now, tuple | str | int | float):
-                    warn(f"the checkpoint was trained with {name} {trained}, but this dataset has {now}")
+            trained = restore(config, settings, plan_loading(settings, devices))
+            model, data = trained.model, trained.data
             if isinstance(data, StepDataModule):
                 say(f"Data      {config.choices['dataset']}; {data.open([split])}")
             make_folder(output, "output")

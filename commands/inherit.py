@@ -8,7 +8,7 @@ from typing import Any
 
 from core.build import build, convert, user_path
 from core.checkpoint import RECORD_KEY, Recognised, bare_weights, read_checkpoint
-from core.config import Config, Request, compose, group_options
+from core.config import Config, Request, compose, group_options, without_dataset_file
 from core.downloads import locate
 from core.errors import UserError
 from core.run_folder import existing_runs
@@ -31,8 +31,19 @@ def _recognise(checkpoint: Mapping[str, Any], request: Request) -> Recognised:
     return Recognised({}, {})
 
 
-def with_checkpoint(request: Request, key: str, sections: Sequence[str]) -> Request:
-    """Take the `sections` of the config from the file that `key` names, or what its shapes give away."""
+def trained_on(checkpoint: Mapping[str, Any], request: Request) -> dict[str, Any]:
+    """Return the config of the dataset that weights come from, as far as it is known."""
+    if record := checkpoint.get(RECORD_KEY):
+        return record["config"]["dataset"] | record.get("settled", {})
+    name = _recognise(checkpoint, request).choices.get("dataset")
+    return compose(Request("train", [f"dataset={name}"], request.config_dirs)).values["dataset"] if name else {}
+
+
+def with_checkpoint(request: Request, key: str, sections: Sequence[str], *, settled: bool = False) -> Request:
+    """Take the `sections` of the config from the file that `key` names, or what its shapes give away.
+
+    `settled` adds what training worked out from its data.
+    """
     source = request.value(key)
     if source is None:
         return request
@@ -43,8 +54,10 @@ def with_checkpoint(request: Request, key: str, sections: Sequence[str]) -> Requ
                 return replace(request.with_defaults(**began["choices"]), inherited=_plain(began["inherited"]))
     checkpoint = read_checkpoint(locate(source, key))
     record = checkpoint.get(RECORD_KEY)
-    if record and sections and request.value("dataset") in (None, record["choices"]["dataset"]):
+    if record and sections and without_dataset_file(request).value("dataset") in (None, record["choices"]["dataset"]):
         choices, values = record["choices"], _plain({name: record["config"][name] for name in sections})
+        if settled:
+            values["dataset"] |= _plain(record.get("settled", {}))
         saved_path = values.get("dataset", {}).get("path")
         if request.value("dataset.path") or (saved_path and not Path(saved_path).exists()):
             values.get("dataset", {}).pop("path", None)
@@ -59,7 +72,7 @@ def with_checkpoint(request: Request, key: str, sections: Sequence[str]) -> Requ
 
 
 def _model_class(request: Request, name: str) -> str:
-    return compose(Request(request.command, [f"model={name}"], request.config_dirs)).values["model"]["_target_"]
+    return compose(Request("train", [f"model={name}"], request.config_dirs)).values["model"]["_target_"]
 
 
 def with_data(request: Request, *, demo_allowed: bool) -> Config:

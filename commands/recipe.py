@@ -20,7 +20,9 @@ from modules.optimizer import OptimizerFactory
 
 def _spec_types(values: dict[str, Any]) -> tuple[Any, Any]:
     """Return the spec that the dataset offers and the one that the model takes."""
-    offered = typing.get_type_hints(target_of(values["dataset"], "dataset")).get("spec")
+    data = target_of(values["dataset"], "dataset")
+    lazy = getattr(getattr(data, "spec", None), "func", None)  # A cached property, for facts that come from the files.
+    offered = typing.get_type_hints(lazy).get("return") if lazy else typing.get_type_hints(data).get("spec")
     taken = annotations(target_of(values["model"], "model")).get("spec")
     if not inspect.isclass(offered) or taken is None:
         raise UserError("the DataModule and the model's constructor each need an annotated `spec`; see docs/recipes.md")

@@ -6,15 +6,17 @@ from typing import Any
 
 import pytorch_lightning as pl
 
+from commands.inherit import trained_on
 from core import identity as identities
 from core.checkpoint import RECORD_KEY, bare_weights, read_checkpoint
 from core.checkpoint_store import CheckpointStore
-from core.config import Values
+from core.config import Request, Values
 from core.console import say, warn
 from core.downloads import locate
 from core.errors import UserError
 from core.files import make_folder
 from core.plan import Plan
+from core.protocols import AdaptsWeights
 from core.run_folder import RunFolder
 from core.settings import Checkpointing, Settings
 from core.weights import load_weights, mismatch
@@ -58,19 +60,24 @@ def own_checkpoint(stores: tuple[CheckpointStore, CheckpointStore], model: pl.Li
     return Resume(path, checkpoint["global_step"], checkpoint[RECORD_KEY])
 
 
-def load_start(model: pl.LightningModule, settings: Settings, plan: Plan) -> Resume | None:
+def load_start(model: pl.LightningModule, settings: Settings, plan: Plan, request: Request) -> Resume | None:
     """Load `weight=` or `checkpoint=` into the model, and return the latter if a run can continue from it."""
     key, source = ("checkpoint", settings.checkpoint) if settings.checkpoint else ("weight", settings.weight)
     if source is None:
         return None
     path = locate(source, key)
     checkpoint = read_checkpoint(path)
-    resumable = key == "checkpoint" and RECORD_KEY in checkpoint
+    resumable = key == "checkpoint" and {RECORD_KEY, "optimizer_states"} <= checkpoint.keys()
     remap = None if resumable else settings.weight_remap
-    load_weights(model, bare_weights(checkpoint, model.state_dict()), f"{key}={source}", remap=remap)
+    weights = bare_weights(checkpoint, model.state_dict())
+    if not resumable and isinstance(model, AdaptsWeights):
+        weights = model.adapt_weights(weights, trained_on(checkpoint, request))
+    load_weights(model, weights, f"{key}={source}", remap=remap)
     if not resumable:
         if key == "checkpoint":
-            warn(f"checkpoint={source} was not written by Tapetum, so only its weights are used, as with weight=")
+            warn(
+                f"checkpoint={source} is not a whole checkpoint of ours, so only its weights are used, as with weight="
+            )
         return None
     if checkpoint["global_step"] > plan.total_steps:
         raise UserError(

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
 
 from callbacks.checkpoints import Checkpoints
 from callbacks.context import RunContext
@@ -23,7 +22,7 @@ from core.console import log, logging_to, say
 from core.errors import RunFailure, UserError, first_line
 from core.files import locked, make_folder, replacing, write_json
 from core.identity import RANKS
-from core.protocols import MakesFakeBatch, QualifiesScores
+from core.protocols import MakesFakeBatch, QualifiesScores, SettlesConfig
 from core.ranks import Ranks
 from core.settings import Settings
 from core.signals import StopRequest, stop_signals_blocked
@@ -38,8 +37,9 @@ class TrainingRun:
         """Whatever can be wrong with the command shows here, before the run folder is touched."""
         self.config, self.settings, self.devices, self.ranks = config, settings, devices, ranks
         self.data = build_data(config.values, plan_loading(settings, devices))
-        self.spec = self.data.spec
         self.facts = open_data(self.data, settings, config.choices["dataset"])
+        self.spec = self.data.spec
+        self.settled = self.data.settled_config() if isinstance(self.data, SettlesConfig) else {}
         if settings.debug.fake_data:
             if not isinstance(self.data, MakesFakeBatch):
                 raise UserError(f"dataset={config.choices['dataset']} cannot make fake data; drop debug.fake_data")
@@ -55,8 +55,11 @@ class TrainingRun:
         if settings.training.compile:
             compile_model(self.model, settings.training.compile, settings.training.compile_backend)
         self.folder.amendments(self.identity, amend=settings.amend)
-        self.resume = start.load_start(self.model, settings, self.plan) if self.placement.needs_starting_file else None
+        self.resume = self._load_start() if self.placement.needs_starting_file else None
         self.precision = choose_precision(settings.training.precision, devices)
+
+    def _load_start(self) -> start.Resume | None:
+        return start.load_start(self.model, self.settings, self.plan, self.config.request)
 
     def claim_folder(self, held: ExitStack) -> bool:
         """Lock the folder for as long as `held` lasts. Return False, changing nothing, if the run has finished."""
@@ -76,7 +79,7 @@ class TrainingRun:
             if own:
                 self.resume = own
             elif not self.placement.needs_starting_file:  # Its checkpoints turned out to be lost.
-                self.resume = start.load_start(self.model, self.settings, self.plan)
+                self.resume = self._load_start()
         if not self.ranks.is_first:
             held.enter_context(logging_to(self.folder.path / f"train.rank{self.ranks.rank}.log"))
         return True
@@ -146,6 +149,7 @@ class TrainingRun:
             "run_id": self.run_id,
             "config": values,
             "choices": self.config.choices,
+            "settled": self.settled,
             "spec": dataclasses.asdict(self.spec),
             "identity": self.identity,
             "conditions": conditions,
@@ -159,13 +163,10 @@ class TrainingRun:
             results |= dict(
                 zip(("best_step", f"best/{self.settings.monitor.metric}"), checkpoints.best[0], strict=True)
             )
-        weights = checkpoint_format.read_checkpoint(checkpoints.durable.last)["state_dict"]
+        last = checkpoint_format.read_checkpoint(checkpoints.durable.last)
         try:
             with replacing(self.folder.weights_file) as partial:
-                save_file(
-                    {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in weights.items()},
-                    partial,
-                )
+                checkpoint_format.save_weights(last, partial)
             write_json(self.folder.results_file, results)  # Last: it marks the run as finished.
         except Exception as error:  # Safetensors has an error type of its own for a full disk.
             raise self._write_failure(error) from error

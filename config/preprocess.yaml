@@ -1,8 +1,9 @@
 defaults:
   - _self_
   - dataset: gen1
+  - inherited: null
 
-source: ???  # Raw recordings, in train/, val/ and test/.
+source: ???  # A folder of raw recordings.
 output: ???
 format: rvt
 workers: null  # null: one for each core.

@@ -23,6 +23,8 @@ amend: false  # Let the run in run_dir take a larger training.max_steps or a new
 model_name: model
 monitor: {metric: val/loss, mode: min}  # Picks the best checkpoint.
 callbacks: {}
+predict: null
+export: null
 evaluate_with: []  # Overrides that reported scores should use; shown at the end of a run.
 
 batch_size:  # For each rank.

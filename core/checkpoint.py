@@ -1,6 +1,7 @@
 """Reading checkpoints and weights, ours and other people's, without running anything that they contain."""
 
 import errno
+import json
 import pickle
 import zipfile
 from collections import OrderedDict
@@ -9,7 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from safetensors.torch import load_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from core.errors import UserError, first_line, some
@@ -60,6 +62,21 @@ def _is_safetensors(path: Path) -> bool:
         return file.read(9)[8:] == b"{"
 
 
+def _read_safetensors(path: Path) -> dict[str, Any]:
+    with safe_open(path, "pt") as file:
+        record = (file.metadata() or {}).get(RECORD_KEY)
+    return {"state_dict": load_file(path)} | ({RECORD_KEY: json.loads(record)} if record else {})
+
+
+def save_weights(checkpoint: Mapping[str, Any], path: Path) -> None:
+    """Save the weights as safetensors, with the settings that say what they are."""
+    weights = {
+        name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in checkpoint["state_dict"].items()
+    }
+    record = {key: checkpoint[RECORD_KEY][key] for key in ("format", "config", "choices", "settled", "spec")}
+    save_file(weights, path, {RECORD_KEY: json.dumps(record)})
+
+
 def _unpickle(path: Path) -> Any:
     foreign = []
     if zipfile.is_zipfile(path):
@@ -76,7 +93,7 @@ def _unpickle(path: Path) -> Any:
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Read a Lightning checkpoint, a bare state dict or a safetensors file. The result has a `state_dict`."""
     try:
-        content: Any = load_file(path) if _is_safetensors(path) else _unpickle(path)
+        content: Any = _read_safetensors(path) if _is_safetensors(path) else _unpickle(path)
     except Exception as error:  # Damaged files raise errors of every kind.
         if isinstance(error, MemoryError) or getattr(error, "errno", None) in _PASSING_TROUBLE:
             raise UserError(f"{path}: cannot be read now ({first_line(error)}); try again, or move it away") from error

@@ -23,6 +23,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from core import overrides as words
+from core.dataset_file import is_dataset_file, read_dataset_file
 from core.errors import UserError, first_line, suggest
 
 Values = dict[str, Any]
@@ -92,7 +93,25 @@ def expand_sweep(request: Request) -> list[tuple[list[str], Request]]:
     ]
 
 
-def compose(request: Request) -> Config:
+def without_dataset_file(request: Request) -> Request:
+    """Turn `dataset=FILE.yaml` into the dataset that the file builds on, and a layer with its keys."""
+    given = request.value("dataset")
+    if given is None or not is_dataset_file(given):
+        return request
+    base, values = read_dataset_file(Path(given).expanduser() if given.startswith("~/") else Path(given))
+    overrides = [f"dataset={base}" if words.key_of(word) == "dataset" else word for word in request.overrides]
+    layer = _merged(request.inherited.get("dataset", {}), values)
+    return replace(request, overrides=overrides, inherited=request.inherited | {"dataset": layer})
+
+
+def _merged(lower: Any, upper: Any) -> Any:
+    if not (isinstance(lower, Mapping) and isinstance(upper, Mapping)):
+        return upper
+    return {**lower, **{key: _merged(lower.get(key), value) for key, value in upper.items()}}
+
+
+def compose(typed: Request) -> Config:
+    request = without_dataset_file(typed)
     for word in request.overrides:
         if words.key_of(word) in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
             raise UserError(f"{words.key_of(word)} has no effect here; use run_dir=DIR")
@@ -108,10 +127,10 @@ def compose(request: Request) -> Config:
                 throw_on_missing=True,
             )
             resources = _slurm_resources(composed.hydra)
-        except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError, OSError) as error:
             raise UserError(_reword(error, hydra, request)) from error
     return Config(
-        values, {group: choices[group] for group in ("dataset", "model") if group in choices}, request, resources
+        values, {group: choices[group] for group in ("dataset", "model") if group in choices}, typed, resources
     )
 
 
@@ -142,7 +161,7 @@ def _compose(hydra: Hydra, request: Request, overrides: list[str]) -> DictConfig
 def _as_text(value: Any) -> Any:
     """Keep a file's strings from being resolved, which could read the environment."""
     if isinstance(value, Mapping):
-        return {key: _as_text(item) for key, item in value.items()}
+        return {str(key): _as_text(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_as_text(item) for item in value]
     return words.escape_interpolation(value) if isinstance(value, str) else value

@@ -9,6 +9,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from core.dataset_file import is_dataset_file
 from core.errors import UserError
 
 MAX_TRIALS = 1000
@@ -59,7 +60,7 @@ def parse(word: str, groups: ConfigLoader | None = None) -> Override:
 def alternatives(word: str, groups: ConfigLoader) -> list[str]:
     """Return one word for each value that `word` sweeps over."""
     key, _, value = word.partition("=")
-    if is_text_key(key_of(word)):
+    if is_text_key(key_of(word)) or (key == "dataset" and is_dataset_file(value.partition(",")[0])):
         # A comma may be part of a name, so it separates only what can be seen to be several paths.
         several = not Path(value).exists() and any(part and Path(part).exists() for part in value.split(","))
         values = value.split(",") if several else None

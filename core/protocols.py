@@ -1,6 +1,6 @@
 """Optional abilities of a recipe. Shared code finds them with `isinstance`, never by a recipe's name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -31,6 +31,27 @@ class Preprocesses(Protocol):
     """A DataModule that converts raw files into a dataset that it can read."""
 
     def preprocess(self, source: Path, output: Path, output_format: str, workers: int) -> None: ...
+
+
+@runtime_checkable
+class Inspects(Protocol):
+    """A DataModule that summarises files of its kind, as plain values and as lines of text, and draws them."""
+
+    def inspect(self, source: Path, output: Path | None, video: bool) -> tuple[dict[str, Any], list[str]]: ...
+
+
+@runtime_checkable
+class SettlesConfig(Protocol):
+    """A DataModule that works some of its keys out from the data. Checkpoints keep them for use without that data."""
+
+    def settled_config(self) -> dict[str, Any]: ...
+
+
+@runtime_checkable
+class AdaptsWeights(Protocol):
+    """A LightningModule that fits weights to itself, given the config of the dataset that they were trained on."""
+
+    def adapt_weights(self, weights: Mapping[str, Any], trained_on: Mapping[str, Any]) -> dict[str, Any]: ...
 
 
 @runtime_checkable

@@ -220,6 +220,8 @@ class Settings:
     dataset: dict[str, Any]
     model: dict[str, Any]
     callbacks: dict[str, dict[str, Any] | None]
+    predict: dict[str, Any] | None
+    export: dict[str, Any] | None
     model_name: FileName
     monitor: Monitor
     evaluate_with: tuple[str, ...]

@@ -24,6 +24,7 @@ def matching(model: nn.Module, patterns: Sequence[str], key: str) -> set[str]:
     found: set[str] = set()
     for pattern in patterns:
         hits = {*fnmatch.filter(names, pattern), *fnmatch.filter(names, f"{pattern}.*")}
+        hits = hits or {*fnmatch.filter(names, f"*.{pattern}.*")}  # `backbone` for `mdl.backbone`.
         if not hits:
             parts = sorted({".".join(name.split(".")[:2]) for name in names})
             raise UserError(f"{key}: no parameter matches {pattern}; names begin with {some(parts, 8)}")

@@ -1,15 +1,30 @@
 # Prophesee's Gen1 automotive dataset. The other event datasets start from this file.
 _target_: data.events.datamodule.EventDataModule
 name: gen1
-path: null  # null: datasets/<name>.
+path: null  # Converted or raw recordings. null: datasets/<name>.
+cache_dir: null  # Where raw recordings are converted to. null: datasets/cache.
 layout:
   _target_: data.events.rvt_layout.RvtLayout
-classes: [car, pedestrian]  # From id 0.
+classes: [car, pedestrian]  # From id 0. Labels of other classes are dropped.
+class_map: null  # From a label's name or id to one of the classes, as in {truck: car, 5: car}.
 resolution_hw: [240, 304]  # The sensor's.
 downsample_by_factor_2: false
 ev_repr_name: stacked_histogram_dt=50_nbins=10
 sequence_length: 21
 only_load_end_labels: false  # Random clips keep only their last label.
+
+reading:  # For raw files that do not say. null: work it out where that is safe.
+  columns: null  # The order of a table of events, such as txyp.
+  time_unit: null  # Of events: s, ms, us or ns.
+  stream: null  # Of an AEDAT4 file with several cameras.
+  allow_disorder: false  # Accept many events far out of order.
+  max_pause_s: 600  # A longer time without events is taken for a stray timestamp. null: no limit.
+  label_columns: null  # Of a CSV file without a heading, such as [t,x,y,w,h,class].
+  label_time_unit: null
+  label_fps: null  # For labels that count frames.
+  label_origin: null  # clock: that of the events. start: from the first event.
+
+split: {val: 0.2, test: 0.0, seed: 0}  # Shares of the labelled raw recordings, where there are no split folders.
 
 train:
   sampling: mixed  # random, stream or mixed.
@@ -43,7 +58,8 @@ preprocessing:
   min_side: 10
   min_diagonal: 30
   apply_faulty_bbox_filter: true  # Drop training boxes wider than 90 % of the frame.
-  label_period_us: 250000  # Labels on this grid become label frames.
+  label_period_us: 250000  # Labels on this grid become label frames. null: labels at any times do.
+  step_us: null  # Without a grid, the usual time between steps. null: the length of a window.
   label_rates_hz: []  # Raw label rates to accept and thin to that period. Empty: the period is exact.
   steps_per_period: 5  # 50 ms steps. RVT's script has 2, which skips 60 % of the events.
   count_cutoff: 10  # For histograms.

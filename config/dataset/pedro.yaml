@@ -19,6 +19,9 @@ scoring:  # Plain COCO: every box of every window.
   min_diagonal: 0
   skip_us: null
 
+preprocessing:
+  label_period_us: null
+
 demo:
   _target_: data.events.demo.WindowDemo
   shapes: [person]

@@ -3,10 +3,21 @@ model:
   _target_: modules.events.detection.EventDetection
   size: base  # tiny, small or base.
   backbone:
-    partition_split_32: 1  # Attention groups along each side of the coarsest map.
+    partition_split_32: 1  # Attention groups along each side of the coarsest map. null: one for 320 pixels.
   postprocess:
     confidence_threshold: 0.1  # Published results use 0.001, which is slower.
     nms_threshold: 0.45
+  classes_from: null  # With weight=: start a class from one of another name, as in {person: pedestrian}.
+
+predict:
+  _target_: modules.events.prediction.Predictor
+  video: true
+  ground_truth: true  # Draw the labels that lie with a recording,
+  labels_path: null  # or those in this file or folder.
+  sensor_hw: null  # Of recordings that do not state it.
+export:
+  _target_: modules.events.export.Exporter
+  check_steps: 40
 
 model_name: rvt-${model.size}
 monitor: {metric: val/AP, mode: max}

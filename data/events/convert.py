@@ -3,8 +3,11 @@
 import json
 import shutil
 import tempfile
+from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -15,142 +18,150 @@ from core.console import ProgressBar, say, warn
 from core.errors import RunFailure, UserError, first_line, some
 from core.files import locked, make_folder, sync
 from core.parallel import map_unordered
-from core.protocols import SPLITS, Split
-from data.events.box_files import BOX_SUFFIX, read_box_file
+from data.events.classes import DROPPED
+from data.events.discovery import RawRecording
 from data.events.hdf5 import RVT_COMPRESSION, reading_hdf5
-from data.events.label_frames import LabelFrames, Preprocessing, choose_frames, filter_boxes
-from data.events.raw import read_events
-from data.events.recording import FrameFormat, visible
-from data.events.rvt_layout import FORMAT_VERSION, RecordingFiles, read_labels, unfinished_marker
+from data.events.label_frames import LabelFrames, Preprocessing, choose_frames, filter_boxes, free_frames
+from data.events.labels import Labels, no_labels, place_labels
+from data.events.raw import EventFile
+from data.events.readers.source import Reading
+from data.events.rvt_layout import RecordingFiles, describe, read_labels, unfinished_marker
+from data.events.survey import Survey, show_remarks
 from data.events.windows import cut_windows
-
-EVENT_SUFFIXES = ("_td.dat.h5", "_td.h5", "_td.dat")
 
 
 @dataclass(frozen=True)
 class Job:
-    split: Split
-    events: Path
-    boxes: Path
+    raw: RawRecording
     target: RecordingFiles
     rules: Preprocessing
-    staging: Path
+    options: Reading
+    survey: Survey | None
 
     @property
     def settings(self) -> str:
         """What the tensors depend on besides their folder's name and the labels."""
-        return json.dumps({**asdict(self.target.frames.representation), "source_bytes": self.events.stat().st_size})
+        frames, size = self.target.frames, self.raw.events.stat().st_size
+        reading = {name: getattr(self.options, name) for name in ("columns", "time_unit", "stream")}
+        facts = {"source_bytes": size, "sensor_hw": frames.sensor_hw, "classes": frames.classes.names}
+        return json.dumps(asdict(frames.representation) | reading | facts)
 
 
 class Outcome(NamedTuple):
     kind: Literal["converted", "already there", "without usable boxes", "failed"]
     detail: str
     boxes: tuple[int, int, int, int] = (0, 0, 0, 0)  # Kept, and dropped for their class, size and time.
+    other_classes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
-def convert_dataset(source: Path, output: Path, frames: FrameFormat, rules: Preprocessing, workers: int) -> None:
-    staging = unfinished_marker(output, frames)
-    jobs = [
-        Job(split, events, boxes, RecordingFiles(output / split / name, frames), rules, staging)
-        for split, name, events, boxes in _find_recordings(source)
-    ]
-    if output.resolve() == source.resolve():
-        raise UserError(f"output={output} is the source folder; choose another")
+def convert_dataset(jobs: Sequence[Job], output: Path, workers: int) -> None:
+    """Until all is done, a marker in `output` keeps training away."""
+    staging = unfinished_marker(output, jobs[0].target.frames)
     make_folder(output, "output")
     was_unfinished = staging.exists()
     staging.mkdir(exist_ok=True)
-    outcomes: list[Outcome] = []
     with locked(staging / "lock"):
         for leftover in staging.glob("*/"):
             shutil.rmtree(leftover, ignore_errors=True)
-        with ProgressBar("converting", len(jobs)) as bar:
-            for outcome in map_unordered(_attempt, jobs, workers):
-                outcomes.append(outcome)
-                bar.update(len(outcomes), "recordings")
+        outcomes = convert_all(jobs, staging, workers)
         kinds = [outcome.kind for outcome in outcomes]
         # A refusal that changed nothing must not leave a good dataset marked as unfinished.
         if "failed" not in kinds or not (was_unfinished or "converted" in kinds):
             shutil.rmtree(staging, ignore_errors=True)
-    _report(outcomes)
+    report(outcomes)
 
 
-def _report(outcomes: list[Outcome]) -> None:
+def convert_all(jobs: Sequence[Job], staging: Path, workers: int) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    with ProgressBar("converting", len(jobs)) as bar:
+        for outcome in map_unordered(partial(_attempt, staging), jobs, workers):
+            outcomes.append(outcome)
+            bar.update(len(outcomes), "recordings")
+    return sorted(outcomes)
+
+
+def report(outcomes: list[Outcome], *, all_there_is: bool = True) -> None:
     details: dict[str, list[str]] = {}
-    for kind, detail, _ in sorted(outcomes):
-        details.setdefault(kind, []).append(detail)
+    for outcome in outcomes:
+        details.setdefault(outcome.kind, []).append(outcome.detail)
     if failures := details.get("failed"):
         others = f" ({len(failures) - 1} more failed)" if len(failures) > 1 else ""
         raise UserError(f"{failures[0]}{others}")
+    other_classes = some(sorted({name for outcome in outcomes for name in outcome.other_classes}), 6)
     if empty := details.get("without usable boxes"):
-        if len(empty) == len(outcomes):
-            raise UserError(
-                "no recording has a box that passes the filters; check the labels and dataset.preprocessing"
-            )
+        if len(empty) == len(outcomes) and all_there_is:
+            fix = f"dataset.classes, which lacks {other_classes}" if other_classes else "dataset.preprocessing"
+            raise UserError(f"no recording has a box that passes the filters; check the labels and {fix}")
         warn(f"no box passes the filters in {some(empty)}; left out")
+    show_remarks({outcome.detail: outcome.notes for outcome in outcomes}, say)
     say("Recordings: " + ", ".join(f"{len(names)} {kind}" for kind, names in details.items()))
     kept, by_class, by_size, by_time = map(sum, zip(*(outcome.boxes for outcome in outcomes), strict=True))
-    say(f"Boxes: {kept} kept; dropped {by_class} of other classes, {by_size} by size, {by_time} off the label grid")
+    named = f" ({other_classes})" if other_classes else ""
+    say(f"Boxes: {kept} kept; dropped {by_class} of other classes{named}, {by_size} by size, {by_time} by time")
 
 
-def _find_recordings(source: Path) -> list[tuple[Split, str, Path, Path]]:
-    if not source.is_dir():
-        raise UserError(f"source={source}: no such folder; give the one that holds train/, val/ or test/")
-    found = []
-    for split in SPLITS:
-        files = {path.name: path for path in visible(source / split)} if (source / split).is_dir() else {}
-        suffixes = (BOX_SUFFIX, *EVENT_SUFFIXES)
-        for name in sorted({file.removesuffix(end) for file in files for end in suffixes if file.endswith(end)}):
-            events = [files[name + end] for end in EVENT_SUFFIXES if name + end in files]
-            if not events:
-                raise UserError(f"{files[name + BOX_SUFFIX]}: has no events; put {name}_td.dat beside it")
-            if name + BOX_SUFFIX in files:
-                found.append((split, name, events[0], files[name + BOX_SUFFIX]))
-            else:
-                warn(f"{events[0]}: has no {name}{BOX_SUFFIX}; left out")
-    if not found:
-        raise UserError(
-            f"source={source}: no recordings; "
-            f"put <name>_td.dat (or _td.h5) and <name>{BOX_SUFFIX} in train/, val/ or test/"
-        )
-    return found
-
-
-def _attempt(job: Job) -> Outcome:
+def _attempt(staging: Path, job: Job) -> Outcome:
     try:
-        return _convert(job)
+        return _convert(job, staging)
     except UserError as error:
         return Outcome("failed", str(error))
     except (OSError, RuntimeError) as error:  # h5py reports a full disk as either.
         raise RunFailure(
-            f"converting {job.events}: {first_line(error)}; mend that and run the command again"
+            f"converting {job.raw.events}: {first_line(error)}; mend that and run the command again"
         ) from error
 
 
-def _convert(job: Job) -> Outcome:
-    frames, name = job.target.frames, job.target.folder.name
-    raw = read_box_file(job.boxes)
-    records = filter_boxes(raw, job.rules, frames.sensor_hw, frames.num_classes, training=job.split == "train")
-    try:
-        labels = choose_frames(records, job.rules)
-    except UserError as error:
-        raise UserError(f"{job.boxes}: {error}") from error
-    kept, known = len(labels.labels) if labels else 0, int(np.isin(raw["class_id"], range(frames.num_classes)).sum())
-    boxes = kept, len(raw) - known, known - len(records), len(records) - kept
+def _placed_labels(job: Job) -> Labels:
+    file = job.raw.label_file(job.options)
+    if file is None:
+        return no_labels()
+    if job.survey is None and file.records["t"].dtype.kind != "f":
+        return Labels(file.records, file.names, np.zeros(0, np.int64))
+    survey = job.survey or Survey.of(EventFile.open(job.raw.events, job.options))
+    return place_labels(file, survey, job.target.frames.sensor_hw, job.options)
+
+
+def _label_frames(job: Job) -> tuple[LabelFrames | None, Outcome]:
+    frames = job.target.frames
+    if job.survey:
+        job.survey.check_steppable(job.raw.events, job.options.max_pause_s)
+    labels = _placed_labels(job)
+    classes = frames.classes.translate(labels.records["class_id"], labels.names)
+    known = labels.records[classes != DROPPED]
+    known["class_id"] = classes[classes != DROPPED]
+    records = filter_boxes(known, job.rules, frames.sensor_hw, training=job.raw.split == "train")
+    if job.survey:
+        span, step = (job.survey.first_t, job.survey.last_t), job.rules.step(frames.representation.duration_us)
+        chosen: LabelFrames | None = free_frames(records, labels.times, span, step)
+    else:
+        try:
+            chosen = choose_frames(records, job.rules)
+        except UserError as error:
+            raise UserError(f"{job.raw.labels[0]}: {error}") from error
+    kept = len(chosen.labels) if chosen else 0
+    counts = kept, len(labels.records) - len(known), len(known) - len(records), len(records) - kept
+    others = tuple(map(labels.name_of, np.unique(labels.records["class_id"][classes == DROPPED]).astype(int).tolist()))
+    return chosen, Outcome("without usable boxes", job.raw.name, counts, others, labels.notes)
+
+
+def _convert(job: Job, staging: Path) -> Outcome:
+    labels, outcome = _label_frames(job)
     if labels is None:
-        return Outcome("without usable boxes", name, boxes)
+        return outcome
     if not _agrees_with_existing(job, labels):
         raise UserError(
             f"{job.target.folder}: was made from other files or settings; remove it or choose another output="
         )
     if job.target.tensors.exists():
-        return Outcome("already there", name, boxes)
-    staged = RecordingFiles(Path(tempfile.mkdtemp(dir=job.staging)) / name, frames)
+        return outcome._replace(kind="already there")
+    staged = RecordingFiles(Path(tempfile.mkdtemp(dir=staging)) / job.target.folder.name, job.target.frames)
     try:
         _write(job, labels, staged)
         _publish(staged, job.target)
     finally:
         shutil.rmtree(staged.folder.parent, ignore_errors=True)
-    return Outcome("converted", name, boxes)
+    return outcome._replace(kind="converted")
 
 
 def _agrees_with_existing(job: Job, labels: LabelFrames) -> bool:
@@ -173,9 +184,11 @@ def _write(job: Job, labels: LabelFrames, files: RecordingFiles) -> None:
     np.save(files.frame_steps, labels.frame_steps)
     np.save(files.step_times, labels.step_times)
     frames = files.frames
-    windows = cut_windows(read_events(job.events, frames.sensor_hw), labels.step_times.tolist(), frames.representation)
+    said = (lambda _: None) if job.survey else None  # The survey has given the warnings.
+    pieces = EventFile.open(job.raw.events, job.options).pieces(frames.sensor_hw, warn=said)
+    windows = cut_windows(pieces, labels.step_times.tolist(), frames.representation)
     with h5py.File(files.tensors, "w", locking=False) as file:
-        file.attrs.update(tapetum_format=FORMAT_VERSION, tapetum_settings=job.settings)
+        file.attrs.update(describe(frames), tapetum_settings=job.settings)
         data = file.create_dataset(
             "data",
             shape=(len(labels.step_times), *frames.shape),
@@ -186,6 +199,8 @@ def _write(job: Job, labels: LabelFrames, files: RecordingFiles) -> None:
         )
         for step, window in enumerate(windows):
             data[step] = frames.representation.build(window, frames.sensor_hw, half_size=frames.half_size)
+    if job.survey is None:
+        deque(pieces, maxlen=0)  # Damage and stray times may show only past the last label.
 
 
 def _publish(staged: RecordingFiles, target: RecordingFiles) -> None:

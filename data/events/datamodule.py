@@ -3,27 +3,32 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from core.errors import UserError, counted
-from core.protocols import Split
+from core.errors import UserError, counted, some
+from core.protocols import SPLITS, Split
 from core.types import Count, NonNegative, PositiveInt
 from data.events.batches import BatchMaker
-from data.events.convert import convert_dataset
+from data.events.classes import ClassList, classes_of
 from data.events.demo import Demo
+from data.events.discovery import is_converted
+from data.events.inspection import Inspection
 from data.events.label_frames import Preprocessing
+from data.events.raw_dataset import RawDataset, Splitting, cache_folder
+from data.events.readers.source import Reading, SensorSide
 from data.events.recording import FrameFormat, Layout, Recording, visible
 from data.events.representation import Representation
-from data.events.rvt_layout import RvtLayout
+from data.events.rvt_layout import RvtLayout, stored_format
 from data.events.sampling import Clip, EvalSampling, TrainSampler, TrainSampling, deal, evaluation_streams, random_clips
 from data.events.spec import EventBatch, EventSpec
 from data.events.transforms import Augmentations
 from data.steps import Loaded, Loading, StepDataModule
 
-SensorSide = Annotated[int, Field(ge=2, le=8192)]
+WIDEST_FULL_SIZE = 1000  # Wider sensors are halved unless the config says otherwise, as RVT halves 1 Mpx.
 
 
 @dataclass(frozen=True)
@@ -35,17 +40,19 @@ class Scoring:
 
 
 class EventDataModule(StepDataModule[tuple[Split, list[Clip]]]):
-    spec: EventSpec
-
     def __init__(
         self,
         loading: Loading,
         name: str,
         path: Path | None,
         layout: Layout,
-        classes: Annotated[tuple[str, ...], Field(min_length=1)],
-        resolution_hw: tuple[SensorSide, SensorSide],
-        downsample_by_factor_2: bool,
+        cache_dir: Path | None,
+        classes: Annotated[tuple[str, ...], Field(min_length=1)] | None,
+        class_map: dict[str, str] | None,
+        resolution_hw: tuple[SensorSide, SensorSide] | None,
+        downsample_by_factor_2: bool | None,
+        reading: Reading,
+        split: Splitting,
         ev_repr_name: str,
         sequence_length: PositiveInt,
         only_load_end_labels: bool,
@@ -57,51 +64,126 @@ class EventDataModule(StepDataModule[tuple[Split, list[Clip]]]):
         demo: Demo | None,
     ) -> None:
         super().__init__(loading)
-        if len(set(classes)) < len(classes):
-            raise UserError(f"dataset.classes={list(classes)}: names a class twice; give each its own name")
-        representation = Representation.from_name(ev_repr_name, preprocessing.count_cutoff, preprocessing.fastmode)
-        self.frames = FrameFormat(ev_repr_name, representation, resolution_hw, downsample_by_factor_2, len(classes))
-        self.spec = EventSpec(
-            classes=classes,
-            metric_suffixes=tuple(scoring.short_names.get(label, label) for label in classes),
-            sensor_hw=resolution_hw,
-            size_hw=self.frames.shape[1:],
-            channels=representation.channels,
-            representation=ev_repr_name,
-            min_side=scoring.min_side,
-            min_diagonal=scoring.min_diagonal,
-            skip_us=scoring.skip_us,
-        )
-        self.name, self.path, self.layout = name, path, layout
+        self.name, self.path, self.layout, self.cache_dir = name, path, layout, cache_dir
+        self.given_classes, self.class_map = classes, class_map or {}
+        self.given_hw, self.given_half_size = resolution_hw, downsample_by_factor_2
+        self.reading, self.splitting = reading, split
+        self.representation_name = ev_repr_name
+        self.representation = Representation.from_name(ev_repr_name, preprocessing.count_cutoff, preprocessing.fastmode)
         self.length, self.last_label_only = sequence_length, only_load_end_labels
-        self.train_sampling, self.eval_sampling = train, eval
-        self.preprocessing, self.demo = preprocessing, demo
-        self.batch_maker = BatchMaker(self.frames, sequence_length, data_augmentation)
+        self.train_sampling, self.eval_sampling, self.augmentations = train, eval, data_augmentation
+        self.scoring, self.preprocessing, self.demo = scoring, preprocessing, demo
         self.recordings: dict[Split, list[Recording]] = {}
+        if classes:
+            ClassList(classes, self.class_map)
 
-    def has_split(self, split: Split) -> bool:
-        folder = self.path and self.layout.split_folder(self.path, split)
-        return folder is not None and folder.is_dir() and bool(visible(folder))
-
-    def open(self, splits: Sequence[Split]) -> str:
+    def _existing_path(self) -> Path:
         if self.path is None or not self.path.is_dir():
             raise UserError(
                 f"dataset.path={self.path}: no such folder; give the one that holds the {self.name} dataset"
             )
-        parts = []
-        for split in splits:
-            recordings = self.recordings[split] = self.layout.recordings(self.path, split, self.frames)
-            label_frames = sum(len(recording.label_steps) for recording in recordings)
-            if label_frames == 0:
-                raise UserError(f"dataset.path={self.path}: its {split} split has no labelled recording; add one")
-            if split == "train":
-                self.sampler = TrainSampler(
-                    recordings, self.length, self.train_sampling, self.last_label_only, self.loading
-                )
-            elif not self._eval_streams(split):
-                raise UserError(f"no {split} label has {self.length} steps behind it; use dataset.eval.sampling=stream")
-            parts.append(f"{split}: {counted(len(recordings), 'recording')}, {counted(label_frames, 'label frame')}")
-        return "; ".join(parts)
+        return self.path
+
+    def _converted_recording(self, root: Path) -> Path | None:
+        folders = (folder for split in SPLITS if (root / split).is_dir() for folder in visible(root / split))
+        return next(filter(is_converted, folders), None)
+
+    @cached_property
+    def raw(self) -> RawDataset | None:
+        """The recordings at `dataset.path`, if they have yet to be converted."""
+        root = self._existing_path()
+        if not isinstance(self.layout, RvtLayout) or self._converted_recording(root) or any(root.glob(".unfinished_*")):
+            return None
+        cache = cache_folder(root, self.cache_dir)
+        return RawDataset(root, "dataset.path", self.reading, self.splitting, cache, with_unlabelled=False)
+
+    def _format(self, sensor_hw: tuple[int, int], classes: tuple[str, ...], half_size: bool | None) -> FrameFormat:
+        half_size = sensor_hw[1] > WIDEST_FULL_SIZE if half_size is None else half_size
+        class_list = ClassList(classes, self.class_map)
+        return FrameFormat(self.representation_name, self.representation, sensor_hw, half_size, class_list)
+
+    @cached_property
+    def frames(self) -> FrameFormat:
+        """What the config leaves open is taken from the data."""
+        sensor_hw, classes, half_size = self.given_hw, self.given_classes, self.given_half_size
+        if sensor_hw and classes and half_size is not None:
+            return self._format(sensor_hw, classes, half_size)
+        if sensor_hw and classes and not (self.path and self._converted_recording(self.path)):
+            return self._format(sensor_hw, classes, None)
+        if self.raw:
+            return self._format(sensor_hw or self.raw.sensor(), classes or self.raw.classes(self.class_map), half_size)
+        if not (folder := self._converted_recording(self._existing_path())):
+            raise UserError(f"dataset.path={self.path}: set dataset.classes and dataset.resolution_hw for this layout")
+        stored = stored_format(folder, self.representation_name, ClassList(classes) if classes else None)
+        classes = classes or classes_of(enumerate(stored.classes.names), self.class_map)
+        return self._format(
+            sensor_hw or stored.sensor_hw, classes, stored.half_size if half_size is None else half_size
+        )
+
+    @cached_property
+    def spec(self) -> EventSpec:
+        frames, scoring = self.frames, self.scoring
+        return EventSpec(
+            classes=frames.classes.names,
+            metric_suffixes=tuple(scoring.short_names.get(label, label) for label in frames.classes.names),
+            sensor_hw=frames.sensor_hw,
+            size_hw=frames.shape[1:],
+            channels=self.representation.channels,
+            representation=frames.name,
+            count_cutoff=self.preprocessing.count_cutoff,
+            wrap_counts=self.preprocessing.fastmode,
+            step_us=self.preprocessing.step(self.representation.duration_us),
+            min_side=scoring.min_side,
+            min_diagonal=scoring.min_diagonal,
+            skip_us=scoring.skip_us,
+        )
+
+    @cached_property
+    def batch_maker(self) -> BatchMaker:
+        return BatchMaker(self.frames, self.length, self.augmentations)
+
+    def settled_config(self) -> dict[str, Any]:
+        frames = self.frames
+        return {
+            "classes": list(frames.classes.names),
+            "resolution_hw": list(frames.sensor_hw),
+            "downsample_by_factor_2": frames.half_size,
+        }
+
+    def has_split(self, split: Split) -> bool:
+        if self.path is None or not self.path.is_dir():
+            return False
+        if self.raw:
+            return any(recording.split == split and recording.labels for recording in self.raw.recordings)
+        folder = self.layout.split_folder(self.path, split)
+        return folder.is_dir() and bool(visible(folder))
+
+    def open(self, splits: Sequence[Split]) -> str:
+        root = self._existing_path()
+        if self.raw:
+            if lacking := [split for split in splits if not self.has_split(split)]:
+                fix = f"add {lacking[0]}/, or without split folders give it a share with dataset.split"
+                raise UserError(f"dataset.path={root}: has no labelled recording for the {lacking[0]} split; {fix}")
+            self.recordings |= self.raw.open(splits, self.frames, self.preprocessing)
+        else:
+            self.recordings |= {split: self.layout.recordings(root, split, self.frames) for split in splits}
+        return "; ".join(self._prepare(split) for split in splits)
+
+    def _prepare(self, split: Split) -> str:
+        recordings = self.recordings[split]
+        label_frames = sum(len(recording.label_steps) for recording in recordings)
+        if label_frames == 0:
+            raise UserError(f"dataset.path={self.path}: its {split} split has no labelled recording; add one")
+        if split == "train":
+            if not any(len(boxes) for recording in recordings for boxes in recording.boxes):
+                raise UserError(f"dataset.path={self.path}: no training box is left; check dataset.classes")
+            self.sampler = TrainSampler(
+                recordings, self.length, self.train_sampling, self.last_label_only, self.loading
+            )
+        elif not self._eval_streams(split):
+            raise UserError(f"no {split} label has {self.length} steps behind it; use dataset.eval.sampling=stream")
+        chosen = f" ({some(recording.name for recording in recordings)})" if self.raw and split != "train" else ""
+        return f"{split}: {counted(len(recordings), 'recording')}{chosen}, {counted(label_frames, 'label frame')}"
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
@@ -136,11 +218,26 @@ class EventDataModule(StepDataModule[tuple[Split, list[Clip]]]):
     def write_demo_data(self) -> None:
         if self.demo is None or self.path is None:
             raise UserError(f"dataset {self.name} has no demo; give dataset.path=DIR")
-        self.demo.write(self.path, self.frames, self.preprocessing)
+        sensor_hw, classes = self.given_hw or self.demo.sensor_hw, self.given_classes or self.demo.shapes
+        self.demo.write(self.path, self._format(sensor_hw, classes, self.given_half_size), self.preprocessing)
 
     def preprocess(self, source: Path, output: Path, output_format: str, workers: int) -> None:
         if output_format != "rvt":
             raise UserError(f"format={output_format}: unknown; use format=rvt")
         if not isinstance(self.layout, RvtLayout):
             raise UserError(f"dataset {self.name} needs no preprocessing; train with dataset.path={source}")
-        convert_dataset(source, output, self.frames, self.preprocessing, workers)
+        if not source.is_dir():
+            raise UserError(f"source={source}: no such folder; give the one that holds the recordings")
+        if output.resolve() == source.resolve():
+            raise UserError(f"output={output} is the source folder; choose another")
+        with_unlabelled = self.preprocessing.label_period_us is None  # A grid's steps follow from the labels.
+        self.path, self.raw = (
+            None,
+            RawDataset(source, "source", self.reading, self.splitting, None, with_unlabelled, workers),
+        )
+        self.raw.convert_into(output, self.frames, self.preprocessing)
+
+    def inspect(self, source: Path, output: Path | None, video: bool) -> tuple[dict[str, Any], list[str]]:
+        classes = ClassList(self.given_classes, self.class_map) if self.given_classes else None
+        inspection = Inspection(self.reading, self.given_hw, classes, self.representation_name, output, video)
+        return inspection.run(source)

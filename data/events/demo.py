@@ -16,9 +16,10 @@ from core.protocols import Split
 from core.seeds import generator
 from core.types import Positive, PositiveInt
 from data.events.box_files import BOX_SUFFIX
-from data.events.convert import convert_dataset
 from data.events.label_frames import Preprocessing
-from data.events.raw import write_dat
+from data.events.raw_dataset import RawDataset, Splitting
+from data.events.readers.prophesee import write_dat
+from data.events.readers.source import Reading, SensorSide
 from data.events.recording import FrameFormat
 from data.events.simulator import Scene, Shape
 from data.events.windows import join
@@ -31,6 +32,7 @@ class Demo(ABC):
     shapes: tuple[Shape, ...]  # What each class looks like.
     recordings: dict[Split, PositiveInt]
     seconds: Positive
+    sensor_hw: tuple[SensorSide, SensorSide] = (180, 240)  # Unless the dataset has its own.
 
     def write(self, root: Path, frames: FrameFormat, rules: Preprocessing) -> None:
         """Fill `root`, unless it holds this very data already."""
@@ -75,12 +77,31 @@ class SequenceDemo(Demo):
         folder = root / "raw" / split
         folder.mkdir(parents=True, exist_ok=True)
         duration = round(self.seconds * 1e6)
-        gap = round(1e6 / rules.label_rates_hz[0]) if rules.label_rates_hz else rules.label_period_us
+        gap = round(1e6 / rules.label_rates_hz[0]) if rules.label_rates_hz else rules.label_period_us or 250_000
         write_dat(folder / f"{name}_td.dat", scene.events(duration), scene.sensor_hw)
         np.save(folder / f"{name}{BOX_SUFFIX}", scene.boxes(range(gap, duration + 1, gap)))
 
     def _finish(self, root: Path, frames: FrameFormat, rules: Preprocessing) -> None:
-        convert_dataset(root / "raw", root, frames, rules, usable_cores())
+        raw = RawDataset(root / "raw", "source", Reading(), Splitting(0, 0, 0), cache=None, with_unlabelled=False)
+        raw.convert_into(root, frames, rules)
+
+
+class RawDemo(Demo):
+    """What a user would bring: `.dat` files, and CSV labels with class names at irregular times."""
+
+    def _save(self, scene: Scene, root: Path, split: Split, name: str, rules: Preprocessing) -> None:
+        (root / split).mkdir(parents=True, exist_ok=True)
+        duration = round(self.seconds * 1e6)
+        write_dat(root / split / f"{name}.dat", scene.events(duration), scene.sensor_hw)
+        times = np.cumsum(scene.random.integers(80_000, 240_000, duration // 80_000))
+        rows = [
+            f"{time},{x:.1f},{y:.1f},{w:.0f},{h:.0f},{self.shapes[label]}\n"
+            for time, x, y, w, h, label, *_ in scene.boxes(times[times <= duration].tolist()).tolist()
+        ]
+        (root / split / f"{name}.csv").write_text("".join(["t_us,x,y,w,h,class\n", *rows]))
+
+    def _finish(self, root: Path, frames: FrameFormat, rules: Preprocessing) -> None:
+        """Training converts them."""
 
 
 class WindowDemo(Demo):

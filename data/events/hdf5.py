@@ -10,6 +10,7 @@ import hdf5plugin
 from core.errors import UserError, first_line
 
 RVT_COMPRESSION = hdf5plugin.Blosc(cname="zstd", clevel=1, shuffle=hdf5plugin.Blosc.SHUFFLE)
+CODEC_NAMES = {0x8ECF: "Prophesee's ECF"}
 
 
 @contextmanager
@@ -20,7 +21,7 @@ def reading_hdf5(path: Path) -> Iterator[h5py.File]:
             yield file
     except (FileNotFoundError, PermissionError) as error:
         raise UserError(f"{path}: missing or not readable; check the file, its link and its permissions") from error
-    except (OSError, RuntimeError, KeyError) as error:
+    except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
         cause = "truncated" if "truncated" in str(error) else f"damaged ({first_line(error)})"
         raise UserError(f"{path}: this HDF5 file is {cause}; copy, download or preprocess it again") from error
 
@@ -36,7 +37,7 @@ def checked_dataset(file: h5py.File, name: str) -> h5py.Dataset:
         if not h5py.h5z.filter_avail(code):
             raise UserError(
                 f"{file.filename}: needs the HDF5 compression filter {code} "
-                f"({label.decode(errors='replace') or 'unnamed'}), which is not installed; "
+                f"({CODEC_NAMES.get(code) or label.decode(errors='replace') or 'unnamed'}), which is not installed; "
                 "put its plugin on HDF5_PLUGIN_PATH, or save the file with Blosc or gzip"
             )
     return dataset

@@ -2,20 +2,22 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from core.errors import UserError
 from core.types import NonNegative, PositiveInt
 from data.events.box_files import box_rows
 from data.events.boxes import clip, has_area
+from data.events.raw import MAX_RECORDING_US
 
 EARLIEST_FRAME_US = 100_000
 JITTER_US = 2_000
 LEAD_IN_STEP_US = 50_000
-MAX_RECORDING_US = 24 * 3600 * 10**6
+SHORTEST_STEP = 0.66  # Of the usual one. Labels that follow each other faster are thinned.
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,18 @@ class Preprocessing:
     min_side: NonNegative
     min_diagonal: NonNegative
     apply_faulty_bbox_filter: bool
-    label_period_us: PositiveInt
+    label_period_us: PositiveInt | None
     label_rates_hz: tuple[PositiveInt, ...]
     steps_per_period: PositiveInt
     count_cutoff: PositiveInt | None
     fastmode: bool
+    step_us: Annotated[int, Field(ge=1000)] | None = None
+
+    def step(self, window_us: int | None) -> int:
+        """Return the usual time from one step to the next."""
+        if self.label_period_us:
+            return max(self.label_period_us // self.steps_per_period, 1)
+        return self.step_us or window_us or LEAD_IN_STEP_US
 
 
 class LabelFrames(NamedTuple):
@@ -41,9 +50,9 @@ class LabelFrames(NamedTuple):
 
 
 def filter_boxes(
-    records: NDArray[Any], rules: Preprocessing, sensor_hw: tuple[int, int], num_classes: int, *, training: bool
+    records: NDArray[Any], rules: Preprocessing, sensor_hw: tuple[int, int], *, training: bool
 ) -> NDArray[Any]:
-    records = records[(records["class_id"] >= 0) & (records["class_id"] < num_classes)]
+    records = records.copy()
     boxes = clip(box_rows(records), sensor_hw)
     for column, name in enumerate("xywh"):
         records[name] = boxes[:, column]
@@ -57,6 +66,7 @@ def filter_boxes(
 
 def _period(times: NDArray[np.int64], rules: Preprocessing) -> int:
     """Return the nominal period, or the whole number of measured label gaps that stands for it."""
+    assert rules.label_period_us
     if not rules.label_rates_hz or len(times) < 2:
         return rules.label_period_us
     gap = float(np.median(np.diff(times)))
@@ -78,7 +88,8 @@ def choose_frames(records: NDArray[Any], rules: Preprocessing) -> LabelFrames | 
         return None
     if candidates[-1] > MAX_RECORDING_US:
         raise UserError(
-            f"a label at t={candidates[-1]} is past the limit of 24 hours; count µs from the recording's start"
+            f"a label at t={candidates[-1]} is past the limit of 24 hours; count µs from the recording's start, "
+            "or use dataset=events"
         )
     period = _period(times, rules)
     frames = candidates[:1]
@@ -91,7 +102,30 @@ def choose_frames(records: NDArray[Any], rules: Preprocessing) -> LabelFrames | 
     for earlier, later in itertools.pairwise(frames):
         parts = round((later - earlier) / period) * rules.steps_per_period
         steps.append(np.linspace(earlier, later, parts + 1).astype(np.int64)[1:])
-    frame_times, step_times = np.array(frames, np.int64), np.concatenate(steps)
+    return _with_records(records, frames, steps)
+
+
+def free_frames(records: NDArray[Any], times: NDArray[np.int64], span: tuple[int, int], step: int) -> LabelFrames:
+    """Return steps about `step` apart over the whole `span` of events, with one at each usable label time."""
+    first, last = span
+    frames: list[int] = []
+    for time in times.tolist():
+        # A label needs some events behind it.
+        in_span = min(first + step // 2, last) <= time <= last + step
+        if in_span and (not frames or time - frames[-1] >= SHORTEST_STEP * step):
+            frames.append(time)
+    anchors = frames or [min(first + step, last)]
+    steps = [np.arange(anchors[0] - step, first + step // 2, -step)[::-1], np.array(anchors[:1])]
+    for earlier, later in itertools.pairwise(anchors):
+        parts = round((later - earlier) / step)
+        steps.append(earlier + np.arange(1, parts + 1) * (later - earlier) // parts)
+    steps.append(np.arange(anchors[-1] + step, last + step // 2, step))
+    return _with_records(records, frames, steps)
+
+
+def _with_records(records: NDArray[Any], frames: list[int], steps: list[NDArray[Any]]) -> LabelFrames:
+    box_times = records["t"].astype(np.int64)
+    frame_times, step_times = np.array(frames, np.int64), np.concatenate(steps, dtype=np.int64)
     kept = np.isin(box_times, frame_times)
     first_rows = np.searchsorted(box_times[kept], frame_times)
     return LabelFrames(records[kept], first_rows, frame_times, np.searchsorted(step_times, frame_times), step_times)

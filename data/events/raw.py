@@ -1,109 +1,141 @@
-"""Raw recordings, Prophesee `.dat` or HDF5, read in pieces of bounded size."""
+"""Raw recordings in any format, recognised by their content and read in pieces of bounded size."""
 
-import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import h5py
 import numpy as np
 
-from core.console import warn
-from core.errors import UserError
-from data.events.hdf5 import checked_dataset, reading_hdf5
+from core import console
+from core.errors import UserError, counted
+from core.tables import text_encoding
+from data.events.readers.aedat4 import open_aedat4
+from data.events.readers.arrays import NPY_MAGIC, ZIP_MAGIC, open_array
+from data.events.readers.hdf5_events import open_hdf5
+from data.events.readers.prophesee import MAX_HEADER_BYTES, open_prophesee, split_header
+from data.events.readers.source import MAX_SENSOR_SIDE, Reading, Source, Warn
+from data.events.readers.text import open_text
 from data.events.representation import Events
 
-PIECE_EVENTS = 1 << 20
-MAX_HEADER_BYTES = 1 << 16
-DAT_RECORD = np.dtype([("t", "<u4"), ("word", "<u4")])
+PIECE_EVENTS = 1 << 18
+MAX_RECORDING_US = 24 * 3600 * 10**6
+LATE_US = 100_000  # Stepping back by less is ordinary jitter.
+MOST_LATE_EVENTS, MOST_LATE_SHARE = 1000, 0.01
 
 
-def read_events(path: Path, sensor_hw: tuple[int, int], piece_events: int = PIECE_EVENTS) -> Iterator[Events]:
-    """Yield the recording in order. Times that step backwards are raised to the latest so far."""
-    reader = _hdf5_pieces if ".h5" in path.suffixes or h5py.is_hdf5(path) else _dat_pieces
-    return tidied(reader(path, sensor_hw, piece_events), path, sensor_hw)
+def first_bytes(path: Path) -> bytes:
+    if path.exists() and not path.is_file():
+        raise UserError(f"{path}: not an ordinary file; give a recording")
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_HEADER_BYTES)
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read ({error.strerror}); check the file and its link") from error
 
 
-def tidied(pieces: Iterable[Events], path: Path, sensor_hw: tuple[int, int]) -> Iterator[Events]:
-    latest = np.iinfo(np.int64).min
+def format_of(path: Path, start: bytes) -> str | None:
+    if start.startswith(b"#!AER-DAT"):
+        return "aedat"
+    if start.startswith((NPY_MAGIC, ZIP_MAGIC)):
+        return "npy" if start.startswith(NPY_MAGIC) else "npz"
+    if start.startswith(b"\x89HDF") or h5py.is_hdf5(path):
+        return "hdf5"
+    fields, offset = split_header(start)
+    if start.startswith(b"% ") and (not text_encoding(start) or (offset == len(start) and "evt" in fields)):
+        return "prophesee"
+    if text_encoding(start):
+        return "text"
+    return "prophesee" if path.suffix.lower() == ".dat" else None  # Without a header, only the name tells.
+
+
+@dataclass(frozen=True)
+class EventFile:
+    path: Path
+    source: Source
+    options: Reading
+
+    @classmethod
+    def open(cls, path: Path, options: Reading | None = None) -> "EventFile":
+        options, start = options or Reading(), first_bytes(path)
+        if not start:
+            raise UserError(f"{path}: is empty; copy or record it again")
+        match format_of(path, start):
+            case "aedat":
+                source = open_aedat4(path, options)
+            case "npy" | "npz" as kind:
+                source = open_array(path, options, zipped=kind == "npz")
+            case "hdf5":
+                source = open_hdf5(path, options)
+            case "prophesee":
+                source = open_prophesee(path, start)
+            case "text":
+                source = open_text(path, options)
+            case _:
+                raise UserError(f"{path}: not a recording; give .dat, EVT2 or EVT3 .raw, AEDAT4, HDF5, NumPy or text")
+        return cls(path, source, options)
+
+    def pieces(
+        self, sensor_hw: tuple[int, int] | None = None, piece_events: int = PIECE_EVENTS, warn: Warn | None = None
+    ) -> Iterator[Events]:
+        """Yield the whole recording in order. Times that step backwards are raised to the latest so far."""
+        warn = warn or (lambda text: console.warn(f"{self.path}: {text}"))
+        stated = self.source.stated_hw
+        if stated and sensor_hw and stated != sensor_hw:
+            raise UserError(
+                f"{self.path}: recorded at {stated[0]} × {stated[1]}, but the dataset's sensor is {sensor_hw[0]} × "
+                f"{sensor_hw[1]}; choose the matching dataset= or set dataset.resolution_hw=[{stated[0]},{stated[1]}]"
+            )
+        pieces = within_sensor(self.source.read(piece_events, warn), self.path, sensor_hw or stated, bool(stated))
+        return in_order(pieces, self.path, warn, strict=not self.options.allow_disorder)
+
+
+def read_events(
+    path: Path, sensor_hw: tuple[int, int] | None = None, piece_events: int = PIECE_EVENTS
+) -> Iterator[Events]:
+    return EventFile.open(path).pieces(sensor_hw, piece_events)
+
+
+def within_sensor(
+    pieces: Iterable[Events], path: Path, sensor_hw: tuple[int, int] | None, is_stated: bool = False
+) -> Iterator[Events]:
+    height, width = sensor_hw or (MAX_SENSOR_SIDE, MAX_SENSOR_SIDE)
     for x, y, polarity, times in pieces:
         if len(times) == 0:
             continue
-        if min(x.min(), y.min()) < 0 or y.max() >= sensor_hw[0] or x.max() >= sensor_hw[1]:
+        if any(axis.dtype.kind != "u" and axis.min() < 0 for axis in (x, y)) or y.max() >= height or x.max() >= width:
+            fix = "check dataset.resolution_hw" if sensor_hw and not is_stated else "the file is damaged; copy it again"
             raise UserError(
-                f"{path}: events reach x={x.min()}..{x.max()}, y={y.min()}..{y.max()}, outside the sensor; "
-                f"check dataset.resolution_hw, now {list(sensor_hw)}"
+                f"{path}: events reach x={x.min()}..{x.max()}, y={y.min()}..{y.max()}, outside the "
+                f"{'sensor' if sensor_hw else 'limit'} of {height} × {width}; {fix}"
             )
-        times = np.maximum(np.maximum.accumulate(times.astype(np.int64)), latest)
-        latest = times[-1]
-        yield Events(x.astype(np.uint16), y.astype(np.uint16), (polarity > 0).astype(np.uint8), times)
+        x, y = (axis.astype(np.uint16, copy=False) for axis in (x, y))
+        yield Events(x, y, (polarity > 0).view(np.uint8), times.astype(np.int64, copy=False))
 
 
-def _check_size(path: Path, stated: dict[str, int], sensor_hw: tuple[int, int]) -> None:
-    size = [stated.get("height", sensor_hw[0]), stated.get("width", sensor_hw[1])]
-    if size != list(sensor_hw):
+def in_order(pieces: Iterable[Events], path: Path, warn: Warn, *, strict: bool = True) -> Iterator[Events]:
+    first = latest = late = count = 0
+    for events in pieces:
+        times = events.t
+        if count == 0:
+            first = latest = int(times[0])
+        if times[0] < latest or (times[1:] < times[:-1]).any():
+            times = np.maximum(np.maximum.accumulate(times), latest)
+            late += int(np.count_nonzero(events.t < times - LATE_US))
+        latest, count = int(times[-1]), count + len(times)
+        if latest - first > MAX_RECORDING_US:
+            raise UserError(
+                f"{path}: a timestamp lies {(latest - first) / 3.6e9:,.0f} hours after the first, past the limit of "
+                "24 hours; remove the stray event, or check dataset.reading.time_unit"
+            )
+        if strict and late > MOST_LATE_EVENTS:
+            break
+        yield events._replace(t=times)
+    problem = f"{counted(late, 'event')} came over {LATE_US // 1000} ms out of order"
+    if strict and late > min(MOST_LATE_EVENTS, max(MOST_LATE_SHARE * count, 1)):
         raise UserError(
-            f"{path}: recorded at {size[0]} × {size[1]}, but the dataset's sensor is {sensor_hw[0]} × {sensor_hw[1]}; "
-            f"choose the matching dataset= or set dataset.resolution_hw=[{size[0]},{size[1]}]"
+            f"{path}: {problem}, as after a stray timestamp or a clock reset; "
+            "sort or split the file, or set dataset.reading.allow_disorder=true"
         )
-
-
-def _hdf5_pieces(path: Path, sensor_hw: tuple[int, int], piece_events: int) -> Iterator[Events]:
-    with reading_hdf5(path) as file:
-        columns = [checked_dataset(file, f"events/{name}") for name in "xypt"]
-        if any(
-            column.ndim != 1 or column.shape != columns[0].shape or column.dtype.kind not in "iub" for column in columns
-        ):
-            raise UserError(f"{path}: events/x, y, p and t are not equally long lists of integers; save them so")
-        stated = {
-            name: int(np.ravel(file["events"][name])[0]) for name in ("height", "width") if name in file["events"]
-        }
-        _check_size(path, stated, sensor_hw)
-        for start in range(0, len(columns[0]), piece_events):
-            yield Events(*(column[start : start + piece_events] for column in columns))
-
-
-def _read_dat_header(file: BinaryIO, path: Path) -> dict[str, int]:
-    """Leave `file` at the first record, and return the height and width that the header states."""
-    start = file.read(MAX_HEADER_BYTES)
-    header = re.match(rb"(?:% [^\n]*\n)+", start)
-    if not header:
-        if start.startswith(b"% "):
-            raise UserError(f"{path}: the header does not end; copy the file again")
-        file.seek(0)
-        return {}
-    if tuple(start[header.end() : header.end() + 2]) not in {(0, 8), (12, 8)}:
-        raise UserError(f"{path}: not a .dat file of 2-D events in 8-byte records; convert it to that form")
-    file.seek(header.end() + 2)
-    sizes = re.findall(rb"(?im)^% (height|width) +(\d{1,9})\s*$", header[0])
-    return {name.decode().lower(): int(value) for name, value in sizes}
-
-
-def _dat_pieces(path: Path, sensor_hw: tuple[int, int], piece_events: int) -> Iterator[Events]:
-    with path.open("rb") as file:
-        _check_size(path, _read_dat_header(file, path), sensor_hw)
-        previous: int | None = None
-        while block := file.read(piece_events * DAT_RECORD.itemsize):
-            count, leftover = divmod(len(block), DAT_RECORD.itemsize)
-            if leftover:
-                warn(f"{path}: the last event is cut off; those before it are used")
-            if count == 0:
-                return
-            records = np.frombuffer(block, DAT_RECORD, count)
-            previous = int(records["t"][0]) if previous is None else previous
-            # Signed differences undo the 32-bit clock's wrap after 71 minutes.
-            gaps = np.diff(records["t"], prepend=np.uint32(previous % 2**32)).view(np.int32)
-            times = previous + np.cumsum(gaps, dtype=np.int64)
-            previous = int(times[-1])
-            word = records["word"]
-            yield Events(word & 0x3FFF, (word >> 14) & 0x3FFF, (word >> 28) & 1, times)
-
-
-def write_dat(path: Path, pieces: Iterable[Events], sensor_hw: tuple[int, int]) -> None:
-    with path.open("wb") as file:
-        file.write(f"% Version 2\n% Height {sensor_hw[0]}\n% Width {sensor_hw[1]}\n".encode() + bytes([0, 8]))
-        for events in pieces:
-            x, y, polarity = (column.astype(np.uint32) for column in events[:3])
-            records = np.empty(len(x), DAT_RECORD)
-            records["t"], records["word"] = events.t, x | y << 14 | polarity << 28
-            file.write(records.tobytes())
+    if late:
+        warn(f"{problem} and got the time of the one before")

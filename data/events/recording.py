@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from core.errors import UserError
 from core.protocols import Split
 from data.events.boxes import Boxes, clip, has_area, scale
+from data.events.classes import ClassList
 from data.events.representation import Representation, loaded_size
 
 
@@ -22,7 +23,11 @@ class FrameFormat:
     representation: Representation
     sensor_hw: tuple[int, int]
     half_size: bool
-    num_classes: int
+    classes: ClassList
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.classes.names)
 
     @property
     def shape(self) -> tuple[int, int, int]:

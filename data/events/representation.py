@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.errors import UserError
+from data.events.grid import PixelGrid
 
 MAX_BINS = 128
 _NAME = re.compile(r"(stacked_histogram|mixeddensity_stack)_(dt|ne)=([1-9]\d*)_nbins=([1-9]\d*)(?:_cutoff=([1-9]\d*))?")
@@ -64,18 +65,20 @@ class Representation:
 
     def build(self, events: Events, sensor_hw: tuple[int, int], *, half_size: bool = False) -> NDArray[Any]:
         """Return (channels, height, width) for one window. Half size keeps the odd rows and columns."""
-        height, width = loaded_size(sensor_hw, half_size)
-        frame = np.zeros((self.channels, height, width), self.dtype)
+        return self.build_on(events, PixelGrid.fitting(sensor_hw, loaded_size(sensor_hw, half_size)))
+
+    def build_on(self, events: Events, grid: PixelGrid) -> NDArray[Any]:
+        frame = np.zeros((self.channels, *grid.size_hw), self.dtype)
         if len(events.t) == 0:
             return frame
         # As published: float32, and relative to the first and last event rather than to the window.
         age = (events.t - events.t[0]).astype(np.float32) / np.float32(max(events.t[-1] - events.t[0], 1))
-        x, y, polarity = (column.astype(np.int64) for column in events[:3])
-        if half_size:
-            kept = (x & y & 1).astype(bool)
-            x, y, polarity, age = x[kept] >> 1, y[kept] >> 1, polarity[kept], age[kept]
+        pixel, polarity = grid.pixels(events.x, events.y), events.p.astype(np.int64)
+        if not grid.is_identity:
+            kept = pixel >= 0
+            pixel, polarity, age = pixel[kept], polarity[kept], age[kept]
         fill = self._fill_histogram if self.kind == "histogram" else self._fill_mixed_density
-        fill(frame.reshape(self.channels, -1), y * width + x, polarity, age)
+        fill(frame.reshape(self.channels, -1), pixel, polarity, age)
         return frame
 
     def _fill_histogram(

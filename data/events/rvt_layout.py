@@ -1,5 +1,6 @@
 """RVT's preprocessed datasets, read unchanged."""
 
+import json
 import zipfile
 from dataclasses import dataclass
 from functools import partial
@@ -11,9 +12,11 @@ from numpy.typing import NDArray
 
 from core.errors import UserError, first_line, some
 from core.protocols import Split
-from data.events.box_files import BOX_SUFFIX, box_rows, checked_records, map_array
+from data.events.box_files import box_rows, checked_records, map_array
+from data.events.classes import DROPPED, ClassList, numbered
 from data.events.hdf5 import checked_dataset, reading_hdf5
 from data.events.recording import FrameFormat, Recording, visible
+from data.events.representation import Representation
 
 FORMAT_VERSION = 1  # Of the attributes that our converter adds. RVT's own files have none.
 
@@ -66,9 +69,32 @@ class RvtLayout:
             )
         entries = visible(root / split)
         folders = [path for path in entries if path.is_dir() or (path.is_symlink() and not path.exists())]
-        if not folders and any(path.name.endswith(BOX_SUFFIX) for path in entries):
-            raise UserError(f"dataset.path={root}: holds raw recordings; convert them with `tapetum preprocess` first")
-        return [_open(RecordingFiles(folder, frames)) for folder in folders]
+        return [open_recording(RecordingFiles(folder, frames)) for folder in folders]
+
+
+def describe(frames: FrameFormat) -> dict[str, Any]:
+    """Return the attributes with which our files explain themselves."""
+    facts = {"sensor_hw": frames.sensor_hw, "classes": frames.classes.names}
+    return {"tapetum_format": FORMAT_VERSION, "tapetum_dataset": json.dumps(facts)}
+
+
+def stored_format(folder: Path, representation: str, classes: ClassList | None = None) -> FrameFormat:
+    """Work out what a converted recording holds, preferring `representation`. RVT's files state only a shape."""
+    found = sorted(folder.glob("event_representations_v2/*/event_representations*.h5"))
+    if not found:
+        raise UserError(f"{folder}: has no event_representations*.h5; preprocess it again")
+    path = next((path for path in found if path.parent.name == representation), found[0])
+    half_size = "_ds2" in path.name
+    with reading_hdf5(path) as file:
+        facts = json.loads(file.attrs.get("tapetum_dataset", "{}"))
+        sides = facts.get("sensor_hw") or [side << half_size for side in checked_dataset(file, "data").shape[-2:]]
+    if "classes" in facts:
+        classes = ClassList(tuple(facts["classes"]))
+    elif classes is None:
+        numbers = read_labels(folder / "labels_v2" / "labels.npz")[0]["class_id"]
+        classes = ClassList(numbered(int(numbers.max(initial=0)) + 1))
+    name = path.parent.name
+    return FrameFormat(name, Representation.from_name(name), (sides[0], sides[1]), half_size, classes)
 
 
 def read_labels(path: Path) -> tuple[NDArray[Any], NDArray[np.int64]]:
@@ -80,33 +106,59 @@ def read_labels(path: Path) -> tuple[NDArray[Any], NDArray[np.int64]]:
         raise UserError(f"{path}: cannot be read ({first_line(error)}); copy or preprocess it again") from error
 
 
-def _open(files: RecordingFiles) -> Recording:
-    num_steps = _count_steps(files)
+def _own_classes(files: RecordingFiles, numbers: NDArray[Any], stored: list[str] | None) -> NDArray[np.bool_]:
+    """Renumber the stored classes in place if the dataset selects or merges them, and return which boxes stay."""
+    classes = files.frames.classes
+    if (stored is None and not classes.mapping) or stored == list(classes.names):
+        return np.ones(len(numbers), bool)
+    names = dict(enumerate(stored or []))
+    if names and all(classes.index(*item) == DROPPED for item in names.items()):
+        raise UserError(
+            f"{files.folder}: has the classes {some(names.values(), 6)}, none of which is in dataset.classes; "
+            "choose the matching dataset=, or rename them with dataset.class_map"
+        )
+    numbers[:] = classes.translate(numbers, names)
+    return numbers != DROPPED
+
+
+def _frame_times(files: RecordingFiles, records: NDArray[Any], bounds: NDArray[np.int64]) -> NDArray[np.int64]:
+    if (np.diff(bounds) > 0).all():
+        return records["t"][bounds[:-1]].astype(np.int64)
+    times = np.array(map_array(files.frame_times), np.int64)  # A frame without boxes has its time only here.
+    if len(times) != len(bounds) - 1:
+        raise UserError(f"{files.folder}: its labels and their times do not agree; preprocess it again")
+    return times
+
+
+def open_recording(files: RecordingFiles) -> Recording:
+    num_steps, stored_classes = _check_tensors(files)
     records, first_rows = read_labels(files.labels)
     steps = np.array(map_array(files.frame_steps), np.int64)
     bounds = np.append(first_rows, len(records))
     if (
         steps.shape != first_rows.shape
         or (np.diff(steps, prepend=-1, append=num_steps) <= 0).any()
-        or (np.diff(bounds) <= 0).any()
+        or (np.diff(bounds) < 0).any()
         or bounds[0] < 0
     ):
         raise UserError(f"{files.folder}: its labels, index and {num_steps} steps do not agree; preprocess it again")
     frame_of_row = np.searchsorted(first_rows, np.arange(len(records)), side="right") - 1
-    boxes = files.frames.load_boxes(np.column_stack([box_rows(records), frame_of_row.astype(np.float32)]), files.labels)
+    rows = np.column_stack([box_rows(records), frame_of_row.astype(np.float32)])
+    boxes = files.frames.load_boxes(rows[_own_classes(files, rows[:, 4], stored_classes)], files.labels)
     edges = np.searchsorted(boxes[:, 5], np.arange(len(steps) + 1))
     return Recording(
         name=files.folder.name,
         num_steps=num_steps,
         label_steps=steps,
-        label_times=records["t"][first_rows].astype(np.int64),
+        label_times=_frame_times(files, records, bounds),
         boxes=[boxes[edges[frame] : edges[frame + 1], :5] for frame in range(len(steps))],
         read=partial(_read, files.tensors),
         stored_bytes=files.tensors.stat().st_size,
     )
 
 
-def _count_steps(files: RecordingFiles) -> int:
+def _check_tensors(files: RecordingFiles) -> tuple[int, list[str] | None]:
+    """Return the number of steps, and the classes if the file names them."""
     if not files.tensors.exists():
         found = [
             str(path.relative_to(files.representation.parent)) for path in files.representation.parent.glob("*/*.h5")
@@ -124,7 +176,7 @@ def _count_steps(files: RecordingFiles) -> int:
                 f"{files.tensors}: holds {data.dtype} frames of shape {data.shape[1:]}, but this dataset has "
                 f"{files.frames.representation.dtype} {files.frames.shape}; check dataset= and dataset.resolution_hw"
             )
-        return len(data)
+        return len(data), json.loads(file.attrs.get("tapetum_dataset", "{}")).get("classes")
 
 
 def _read(path: Path, start: int, stop: int) -> NDArray[Any]:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from data.events.representation import Representation
+
 
 @dataclass(frozen=True)
 class EventSpec:
@@ -14,10 +16,16 @@ class EventSpec:
     size_hw: tuple[int, int]  # As loaded: the sensor's size, or half of it.
     channels: int
     representation: str
+    count_cutoff: int | None
+    wrap_counts: bool
+    step_us: int
     # What is scored: sizes in sensor pixels, and the time after which frames count (None: all do).
     min_side: float
     min_diagonal: float
     skip_us: int | None
+
+    def tensors(self) -> Representation:
+        return Representation.from_name(self.representation, self.count_cutoff, self.wrap_counts)
 
 
 class EventBatch(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from data.events.representation import Events, Representation
 
@@ -11,6 +12,13 @@ NO_EVENTS = Events(np.zeros(0, np.uint16), np.zeros(0, np.uint16), np.zeros(0, n
 
 def join(pieces: Iterable[Events]) -> Events:
     return Events(*map(np.concatenate, zip(NO_EVENTS, *pieces, strict=True)))
+
+
+def event_balance(events: Events, sensor_hw: tuple[int, int]) -> NDArray[np.int32]:
+    """Return brightening minus darkening events for each pixel."""
+    balance = np.zeros(sensor_hw, np.int32)
+    np.add.at(balance.ravel(), events.y.astype(np.intp) * sensor_hw[1] + events.x, events.p.astype(np.int32) * 2 - 1)
+    return balance
 
 
 def window_bounds(events: Events, end: int, representation: Representation) -> slice:

@@ -117,10 +117,21 @@ class PixelLstm(nn.Module):
         self.gate_order: Tensor
         self.register_buffer("gate_order", torch.arange(4 * width).view(4, -1)[[1, 0, 3, 2]].flatten(), False)
 
+    def _step(self, maps: Tensor, state: LstmState) -> LstmState:
+        """A single step needs no reordered weights, and exports to plain operators."""
+        hidden, cell = state
+        gates = F.linear(torch.cat([maps, hidden], dim=3), self.conv1x1.weight.flatten(1), self.conv1x1.bias)
+        forget, keep, output, candidate = gates.chunk(4, dim=3)
+        cell = forget.sigmoid() * cell + keep.sigmoid() * candidate.tanh()
+        return output.sigmoid() * cell.tanh(), cell
+
     def forward(self, maps: Tensor, state: LstmState | None) -> tuple[Tensor, LstmState]:
         """(steps, batch, height, width, channels) to the hidden states of the same shape, and the last state."""
         assert self.conv1x1.bias is not None
         maps = maps.to(working_dtype(maps))
+        if state is not None and len(maps) == 1 and not self.training:
+            state = self._step(maps[0], state)
+            return state[0][None], state
         sequences = maps.flatten(1, 3)
         if state is None:
             zeros = sequences.new_zeros(1, *sequences.shape[1:])

@@ -3,6 +3,8 @@
 import math
 from typing import Literal, NamedTuple
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from core.errors import UserError
@@ -12,6 +14,7 @@ from models.events.neck import Neck
 from ops.events.boxes import anchor_grid
 
 Size = Literal["tiny", "small", "base"]
+USUAL_GROUP_SIDE = 320  # In input pixels, as published for both datasets.
 
 
 class Dimensions(NamedTuple):
@@ -39,9 +42,13 @@ def partition_size(size_hw: tuple[int, int], splits: int) -> tuple[int, int]:
 
 
 class RVT(nn.Module):
-    def __init__(self, size: Size, in_channels: int, num_classes: int, size_hw: tuple[int, int], splits: int) -> None:
+    def __init__(
+        self, size: Size, in_channels: int, num_classes: int, size_hw: tuple[int, int], splits: int | None
+    ) -> None:
         super().__init__()
         width, head_width, bottlenecks = SIZES[size]
+        splits = splits or max(round(max(size_hw) / USUAL_GROUP_SIDE), 1)
+        self.width = width
         self.partition_hw = rows, columns = partition_size(size_hw, splits)
         self.padded_hw = rows * splits * STRIDES[-1], columns * splits * STRIDES[-1]
         self.backbone = RecurrentBackbone(in_channels, width, head_width, self.partition_hw)
@@ -50,9 +57,16 @@ class RVT(nn.Module):
         self.anchors: Tensor
         self.register_buffer("anchors", anchor_grid(self.padded_hw, STRIDES[1:]), persistent=False)
 
+    def zero_states(self, batch: int) -> list[LstmState]:
+        shapes = [(batch, *(side // stride for side in self.padded_hw), self.width * stride // 4) for stride in STRIDES]
+        return [(self.anchors.new_zeros(shape), self.anchors.new_zeros(shape)) for shape in shapes]
+
     def pad(self, events: Tensor) -> Tensor:
         """(steps, batch, channels, height, width) counts to padded floats with the channels last."""
         steps, batch, channels, height, width = events.shape
+        if torch.compiler.is_exporting():  # There, writing into a slice would become a slow scatter.
+            margins = 0, self.padded_hw[1] - width, 0, self.padded_hw[0] - height
+            return F.pad(events[0], margins).permute(0, 2, 3, 1)[None]
         padded = events.new_zeros(steps, batch, *self.padded_hw, channels, dtype=working_dtype(self.anchors))
         padded[:, :, :height, :width] = events.permute(0, 1, 3, 4, 2)
         return padded

@@ -1,5 +1,6 @@
 """Training and evaluating RVT."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,15 @@ from torch import Tensor, nn
 
 from core.protocols import Picture
 from core.types import Fraction, PositiveInt
+from data.events.drawing import side_by_side
 from data.events.spec import EventBatch, EventSpec
 from metrics.events.prophesee import PropheseeAP
 from models.events.backbone import LstmState
 from models.events.rvt import RVT, Size
-from modules.events.drawing import side_by_side
+from modules.events.engines import TorchEngine
 from modules.events.file_scores import score_box_files
+from modules.events.fine_tuning import adapt
+from modules.events.streaming import StreamingDetector
 from modules.optimizer import OptimizerFactory
 from ops.events.boxes import decode, suppress
 from ops.events.loss import detection_losses
@@ -25,7 +29,7 @@ DRAWING_THRESHOLD = 0.1  # Below it, boxes would hide the picture.
 
 @dataclass(frozen=True)
 class BackboneOptions:
-    partition_split_32: PositiveInt
+    partition_split_32: PositiveInt | None
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,11 @@ class EventDetection(pl.LightningModule):
         size: Size,
         backbone: BackboneOptions,
         postprocess: Postprocess,
+        classes_from: dict[str, str] | None = None,
     ) -> None:
         super().__init__()
         self.spec, self.make_optimizer, self.postprocess = spec, optimizer, postprocess
+        self.classes_from = classes_from or {}
         # Named as in the official checkpoints, whose keys are therefore ours.
         self.mdl = RVT(size, spec.channels, len(spec.classes), spec.size_hw, backbone.partition_split_32)
         scale = 1 if spec.size_hw == spec.sensor_hw else 0.5
@@ -111,11 +117,19 @@ class EventDetection(pl.LightningModule):
         threshold = max(self.postprocess.confidence_threshold, DRAWING_THRESHOLD)
         frames = batch.events.flatten(0, 1)[batch.frames[chosen]]
         return [
-            side_by_side(events, found, truth, self.spec.classes)
+            side_by_side(events.cpu().numpy(), found.cpu().numpy(), truth.cpu().numpy(), self.spec.classes)
             for events, found, truth in zip(
                 frames, self._detect(outputs["raw"][chosen], threshold), batch.boxes[chosen], strict=True
             )
         ]
+
+    def detector(self, sensor_hw: tuple[int, int] | None = None) -> StreamingDetector:
+        """Return a detector for a live camera or a recording. Its sensor may differ from the one trained on."""
+        engine = TorchEngine(self.mdl, self.postprocess.confidence_threshold, self.postprocess.nms_threshold)
+        return StreamingDetector(engine, self.spec, sensor_hw)
+
+    def adapt_weights(self, weights: Mapping[str, Tensor], trained_on: Mapping[str, Any]) -> dict[str, Tensor]:
+        return adapt(weights, self.state_dict(), self.spec.classes, trained_on.get("classes"), self.classes_from)
 
     def static_parts(self) -> list[nn.Module]:
         # Not the neck or head: they see as many frames as happen to have labels.

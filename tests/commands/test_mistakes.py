@@ -7,7 +7,7 @@ import sys
 import h5py
 import pytest
 
-from tests.support import GEN1, GEN4, RECORDINGS, ROOT, TOY, event_data, snapshot
+from tests.support import GEN1, GEN4, ROOT, TOY, event_data, snapshot
 
 
 @pytest.mark.parametrize(
@@ -43,12 +43,11 @@ from tests.support import GEN1, GEN4, RECORDINGS, ROOT, TOY, event_data, snapsho
         ("dataset.path=nowhere", ["dataset.path=nowhere", "no such folder"]),
         ("dataset.path=", ["empty"]),
         (f"dataset.path={GEN1 / 'train'}", ["no train/ folder"]),
-        (f"dataset.path={RECORDINGS / 'raw/gen1'}", ["tapetum preprocess"]),
         (f"dataset.path={GEN4}", ["ds2_nearest", "check dataset="]),
         ("dataset.classes=[car]", ["class 1", "dataset.classes"]),
         ("weight=nowhere.ckpt", ["weight=nowhere.ckpt", "no such file"]),
         (f"weight={ROOT / 'README.md'}", ["cannot be read as a checkpoint"]),
-        ("training.freeze=[backbone]", ["training.freeze", "mdl.backbone"]),
+        ("training.freeze=[bakbone]", ["training.freeze", "backbone"]),
         ("reproduce.seed_everything=1", ["use seed=N"]),
         ("model.backbone.embed_dim=48", ["use model.size="]),
         ("wandb.resume_only_weights=true", ["use weight=FILE"]),

@@ -7,7 +7,7 @@ import pytest
 
 from data.events import convert
 from data.events.box_files import BOX_DTYPE
-from data.events.raw import write_dat
+from data.events.readers.prophesee import write_dat
 from data.events.representation import Events
 from tests.support import GEN1, GEN4, RECORDINGS, snapshot
 

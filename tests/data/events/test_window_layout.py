@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.errors import UserError
-from data.events.window_layout import read_yolo
+from data.events.label_files import read_yolo
 from tests.support import assert_close, event_data, sample
 
 CLEAN = "0 0.5 0.5 0.25 0.5\n1 0.25 0.75 0.5 0.5\n"

@@ -1,0 +1,48 @@
+"""`tapetum inspect`."""
+
+import json
+import sys
+from contextlib import nullcontext, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from commands.recipe import build_data
+from commands.report import how_to_type
+from core.build import parse
+from core.config import Config
+from core.console import say
+from core.errors import UserError
+from core.protocols import Inspects
+from data.steps import Loading
+
+
+@dataclass(frozen=True)
+class InspectSettings:
+    dataset: dict[str, Any]
+    source: Path | None
+    json: bool
+    output: Path | None
+    video: bool
+
+
+def run(config: Config) -> None:
+    settings = parse(InspectSettings, config.values)
+    data = build_data(config.values, Loading())
+    if not isinstance(data, Inspects):
+        raise UserError(f"dataset={config.choices['dataset']} cannot be inspected; choose another")
+    if (source := settings.source or getattr(data, "path", None)) is None:
+        raise UserError("source is required; add source=FILE or source=DIR")
+    if settings.video and settings.output is None:
+        raise UserError("video=true needs a folder to write to; add output=DIR")
+    with redirect_stdout(sys.stderr) if settings.json else nullcontext():
+        facts, lines = data.inspect(source, settings.output, settings.video)
+    if settings.json:
+        print(json.dumps(facts))
+    else:
+        say("\n".join(lines))
+        words = [*config.request.overrides, "output=pictures"]
+        hint = f"Next      {how_to_type('inspect', words, config.request.config_dirs)}"
+        say(f"Pictures  {settings.output}" if settings.output else hint)
+    if errors := facts.get("errors"):
+        raise UserError(errors[0] + f" ({len(errors) - 1} more cannot be read)" * (len(errors) > 1))

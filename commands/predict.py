@@ -1,0 +1,32 @@
+"""`tapetum predict`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from commands.devices import choose_devices, set_up_process
+from commands.trained import configure_from_checkpoint, restore
+from core.build import build, parse
+from core.config import Config
+from core.errors import UserError
+from core.settings import Settings
+
+configure = configure_from_checkpoint
+
+
+@dataclass(frozen=True)
+class PredictSettings(Settings):
+    source: Path
+    output: Path
+
+
+def run(config: Config) -> None:
+    settings = parse(PredictSettings, config.values)
+    if settings.predict is None:
+        raise UserError(f"model={config.choices['model']} cannot predict; see docs/recipes.md for how to add that")
+    devices = choose_devices(settings.hardware)
+    if devices.ranks_to_start > 1 or devices.place.world_size > 1:
+        raise UserError("predict runs on one device; name one, or start a command for each part of the source")
+    set_up_process(settings, devices)
+    trained = restore(config, settings)
+    predictor = build(settings.predict, "predict", model=trained.model.to(devices.own), data=trained.data)
+    predictor(settings.source, settings.output)

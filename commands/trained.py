@@ -1,0 +1,54 @@
+"""A trained model from its checkpoint alone, for `predict`, `export` and users' own programs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from commands.inherit import with_checkpoint
+from commands.recipe import build_data, build_model, check_recipe
+from core.build import parse
+from core.checkpoint import RECORD_KEY, bare_weights, read_checkpoint
+from core.config import Config, Request, compose
+from core.console import warn
+from core.downloads import locate
+from core.errors import UserError
+from core.settings import Settings
+from core.weights import load_weights
+from data.steps import Loading
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Any
+    data: Any  # The DataModule, unopened.
+
+
+def configure_from_checkpoint(request: Request) -> Config:
+    if request.value("checkpoint") is None:
+        compose(request)
+        raise UserError("checkpoint is required; add checkpoint=FILE")
+    config = compose(with_checkpoint(request, "checkpoint", ("dataset", "model"), settled=True))
+    if config.slurm_resources:
+        raise UserError(f"hardware=slurm submits training only; run `tapetum {request.command}` under srun instead")
+    return config
+
+
+def restore(config: Config, settings: Settings, loading: Loading | None = None) -> Trained:
+    check_recipe(config)
+    data = build_data(config.values, loading or Loading())
+    model = build_model(settings, data.spec)
+    checkpoint = read_checkpoint(locate(str(settings.checkpoint), "checkpoint"))
+    load_weights(model, bare_weights(checkpoint, model.state_dict()), f"checkpoint={settings.checkpoint}")
+    for name, trained in checkpoint.get(RECORD_KEY, {}).get("spec", {}).items():
+        now = getattr(data.spec, name, trained)
+        if isinstance(now, tuple | str | int | float) and now != (
+            tuple(trained) if isinstance(trained, list) else trained
+        ):
+            warn(f"the checkpoint was trained with {name} {trained}, but this dataset has {now}")
+    return Trained(model.eval(), data)
+
+
+def load_model(checkpoint: str | Path, *overrides: str) -> Any:
+    """Return a checkpoint's LightningModule on the CPU. `overrides` are written as on the command line."""
+    config = configure_from_checkpoint(Request("train", [f"checkpoint={checkpoint}", *overrides]))
+    return restore(config, parse(Settings, config.values)).model

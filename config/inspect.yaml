@@ -1,0 +1,9 @@
+defaults:
+  - _self_
+  - dataset: events
+  - inherited: null
+
+source: null  # A recording or a folder of them, raw or converted. null: dataset.path.
+json: false  # Print one JSON object and nothing else.
+output: null  # A folder for pictures of the labels over the events,
+video: false  # and for a video of each whole recording.

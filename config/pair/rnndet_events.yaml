@@ -1,0 +1,2 @@
+defaults:
+  - rvt_events

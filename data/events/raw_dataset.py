@@ -1,0 +1,198 @@
+"""A folder of raw recordings as a dataset: its sensor, classes and splits, and the cache of its conversion."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from core.console import ProgressBar, say, warn
+from core.errors import UserError, counted, some
+from core.files import locked, make_folder, write_json
+from core.identity import short_hash
+from core.parallel import map_unordered, usable_cores
+from core.protocols import Split
+from core.seeds import derive_seed
+from core.types import Count, Fraction
+from data.events.classes import classes_of
+from data.events.convert import Job, convert_all, convert_dataset, report
+from data.events.discovery import RawRecording, find_recordings
+from data.events.label_frames import Preprocessing
+from data.events.raw import EventFile
+from data.events.readers.source import Reading
+from data.events.recording import FrameFormat, Recording
+from data.events.rvt_layout import RecordingFiles, open_recording
+from data.events.survey import Survey, joint_extent, show_remarks, work_out_sensor
+
+CACHE_VERSION = 1  # Part of every key, so that another version converts again instead of misreading.
+DEFAULT_CACHE = Path("datasets") / "cache"
+CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# Converted recordings; Tapetum makes them again.\n"
+
+
+@dataclass(frozen=True)
+class Splitting:
+    val: Fraction
+    test: Fraction
+    seed: Count
+
+    def __post_init__(self) -> None:
+        if self.val + self.test > 1:
+            raise ValueError("val and test are shares of the recordings, and cannot add up to more than 1")
+
+    def assign(self, names: Sequence[str]) -> dict[str, Split]:
+        """Each split that is asked for gets a recording, as long as one is left to train on."""
+        left = sorted(names, key=lambda name: derive_seed("split", self.seed, name))
+        reserved = 1 if self.val + self.test < 1 else 0
+        splits: dict[str, Split] = {}
+        shares: dict[Split, float] = {"val": self.val, "test": self.test}
+        for split, share in shares.items():
+            count = min(max(round(share * len(names)), share > 0), max(len(left) - reserved, 0))
+            splits, left = splits | dict.fromkeys(left[:count], split), left[count:]
+        return splits | dict.fromkeys(left, "train")
+
+
+def cache_folder(root: Path, wanted: Path | None) -> Path:
+    for folder in [wanted] if wanted else [DEFAULT_CACHE, Path.home() / ".cache" / "tapetum" / "datasets"]:
+        if not folder.resolve().is_relative_to(root.resolve()):
+            return folder
+    raise UserError(f"the cache would lie inside {root}, which is never written to; set dataset.cache_dir elsewhere")
+
+
+def _stamp(paths: Sequence[Path]) -> list[object]:
+    return [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.exists()]
+
+
+def _survey(options: Reading, path: Path) -> tuple[Path, Survey]:
+    return path, Survey.of(EventFile.open(path, options))
+
+
+@dataclass
+class RawDataset:
+    root: Path
+    key: str  # The setting that names `root`.
+    options: Reading
+    splitting: Splitting
+    cache: Path | None
+    with_unlabelled: bool
+    workers: int = usable_cores()
+
+    @cached_property
+    def recordings(self) -> list[RawRecording]:
+        """Each with its split."""
+        found = find_recordings(self.root, self.options)
+        if not found:
+            raise UserError(f"{self.key}={self.root}: no recordings; docs/own-camera.md lists the formats")
+        loose = [recording.name for recording in found if recording.labels and recording.split is None]
+        if any(recording.split for recording in found):
+            if loose:
+                warn(f"{some(loose)}: outside train/, val/ and test/, so used for training")
+            splits = {}
+        else:
+            splits = self.splitting.assign(loose)
+        placed = [replace(one, split=one.split or splits.get(one.name, "train")) for one in found]
+        if len({(one.split, one.name) for one in placed}) < len(placed):
+            raise UserError(f"{self.key}={self.root}: a recording outside train/ is named like one in it; rename it")
+        if self.with_unlabelled:
+            return placed
+        if not any(one.labels for one in placed):
+            raise UserError(
+                f"{self.key}={self.root}: no recording has labels; put <name>.csv or <name>_bbox.npy beside "
+                f"{placed[0].events.name}"
+            )
+        if unlabelled := [one.name for one in placed if not one.labels]:
+            warn(f"no labels for {some(unlabelled)}; left out")
+        return [one for one in placed if one.labels]
+
+    @contextmanager
+    def _owning_cache(self, cache: Path) -> Iterator[Path]:
+        """Yield an empty folder to stage in. Ranks and trials may all ask at once; the first does the work."""
+        make_folder(cache, "dataset.cache_dir")
+        name = short_hash({"root": str(self.root.resolve())})
+        with locked(cache / f".{name}.lock", wait=True):
+            if not (cache / "CACHEDIR.TAG").exists():
+                (cache / "CACHEDIR.TAG").write_text(CACHE_TAG)
+            staging = cache / f".{name}.unfinished"
+            shutil.rmtree(staging, ignore_errors=True)
+            staging.mkdir()
+            try:
+                yield staging
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+
+    def _survey_file(self, path: Path) -> Path | None:
+        key = {"version": CACHE_VERSION, "file": _stamp([path]), "options": asdict(self.options)}
+        return self.cache and self.cache / f"{path.name[:100]}-{short_hash(key)}.json"
+
+    def _stored_survey(self, path: Path) -> Survey | None:
+        try:
+            return Survey(**json.loads(file.read_text())) if (file := self._survey_file(path)) else None
+        except (OSError, ValueError, TypeError):
+            return None
+
+    @cached_property
+    def surveys(self) -> dict[Path, Survey]:
+        paths = [recording.events for recording in self.recordings]
+        is_known = all(map(self._stored_survey, paths))
+        with nullcontext() if is_known or self.cache is None else self._owning_cache(self.cache):
+            surveys = {path: survey for path in paths if (survey := self._stored_survey(path))}
+            if missing := [path for path in paths if path not in surveys]:
+                with ProgressBar("reading", len(paths), len(surveys)) as bar:
+                    for path, survey in map_unordered(partial(_survey, self.options), missing, self.workers):
+                        surveys[path] = survey
+                        if file := self._survey_file(path):
+                            write_json(file, asdict(survey))
+                        bar.update(len(surveys), "recordings")
+        show_remarks({path.name: surveys[path].notes for path in paths}, say)
+        show_remarks({str(path): surveys[path].warnings for path in paths}, warn)
+        return {path: surveys[path] for path in paths}
+
+    def sensor(self) -> tuple[int, int]:
+        surveys = list(self.surveys.values())
+        if not (found := work_out_sensor(surveys)):
+            height, width = joint_extent(surveys)
+            raise UserError(
+                f"{self.key}={self.root}: no file states the sensor's size, and the events span only {height} × "
+                f"{width}; give it, as in dataset.resolution_hw=[{height},{width}]"
+            )
+        say(f"Sensor    {found[0][0]} × {found[0][1]} ({found[1]})")
+        return found[0]
+
+    def classes(self, mapping: Mapping[str, str]) -> tuple[str, ...]:
+        files = filter(None, (recording.label_file(self.options) for recording in self.recordings))
+        names = classes_of((used for file in files for used in file.used_classes()), mapping)
+        if not names:
+            raise UserError(f"{self.key}={self.root}: no label has a box; add some, or name dataset.classes")
+        say(f"Classes   {', '.join(names)} (from the labels)")
+        return names
+
+    def job(self, recording: RawRecording, folder: Path, frames: FrameFormat, rules: Preprocessing) -> Job:
+        # Labels on a grid count µs from zero, so those recordings are read only once.
+        survey = None if rules.label_period_us else self.surveys[recording.events]
+        return Job(recording, RecordingFiles(folder, frames), rules, self.options, survey)
+
+    def convert_into(self, output: Path, frames: FrameFormat, rules: Preprocessing) -> None:
+        jobs = [self.job(one, output / str(one.split) / one.name, frames, rules) for one in self.recordings]
+        convert_dataset(jobs, output, self.workers)
+
+    def open(self, splits: Sequence[Split], frames: FrameFormat, rules: Preprocessing) -> dict[Split, list[Recording]]:
+        """Convert what the cache lacks. A recording's entry depends on nothing but its files and the settings."""
+        assert self.cache is not None
+        settings = {"version": CACHE_VERSION, "settings": repr((frames, rules, self.options))}
+        jobs = []
+        for one in self.recordings:
+            key = settings | {"files": _stamp([one.events, *one.labels]), "train": one.split == "train"}
+            jobs += [self.job(one, self.cache / f"{one.name[:100]}-{short_hash(key)}", frames, rules)] * (
+                one.split in splits
+            )
+        if not all(job.target.tensors.exists() for job in jobs):
+            with self._owning_cache(self.cache) as staging:
+                if missing := [job for job in jobs if not job.target.tensors.exists()]:
+                    say(f"Cache     converting {counted(len(missing), 'recording')} into {self.cache}")
+                    report(convert_all(missing, staging, self.workers), all_there_is=len(missing) == len(jobs))
+        done = [job for job in jobs if job.target.tensors.exists()]
+        return {
+            split: [replace(open_recording(job.target), name=job.raw.name) for job in done if job.raw.split == split]
+            for split in splits
+        }

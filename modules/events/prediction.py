@@ -1,0 +1,200 @@
+"""`tapetum predict` for event recordings."""
+
+import time as clock
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.console import ProgressBar, say, warn
+from core.errors import RunFailure, UserError, counted, first_line
+from core.files import locked, make_folder, write_json
+from core.video import video_writer
+from data.events.box_files import BOX_SUFFIX, box_rows
+from data.events.datamodule import EventDataModule
+from data.events.discovery import PREDICTIONS_RECORD, RawRecording, predicted_files
+from data.events.drawing import MOST_BOXES, TRUTH_COLOUR, Mark, balance_of, class_colour, draw
+from data.events.footage import Converted, find_footage
+from data.events.grid import PixelGrid
+from data.events.labels import Labels, no_labels, place_labels
+from data.events.raw import EventFile
+from data.events.readers.source import Reading, SensorSide
+from data.events.survey import Survey, fits, work_out_sensor
+from data.events.windows import event_balance
+from modules.events.box_writers import csv_writer, npy_writer
+from modules.events.detection import EventDetection
+from modules.events.streaming import StreamingDetector, count_steps
+
+FORMAT_VERSION = 1
+
+
+class Playback(NamedTuple):
+    """A recording under way. A step is its time, its boxes, and a function that gives the picture of its events."""
+
+    steps: Iterator[tuple[int, NDArray[Any], Callable[[], NDArray[Any]]]]
+    num_steps: int
+    first_t: int
+    labels: Labels
+    picture_scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """The `predict` keys; `config/model/rvt.yaml` explains them."""
+
+    model: EventDetection
+    data: EventDataModule
+    video: bool
+    ground_truth: bool
+    labels_path: Path | None
+    sensor_hw: tuple[SensorSide, SensorSide] | None
+
+    @property
+    def reading(self) -> Reading:
+        return self.data.reading
+
+    def __call__(self, source: Path, output: Path) -> None:
+        if self.labels_path and not self.labels_path.exists():
+            raise UserError(f"predict.labels_path={self.labels_path}: no such file or folder; check it")
+        footage = find_footage(source, self.reading, self.labels_path)
+        suffixes = (BOX_SUFFIX, ".csv", *[".mp4"] * self.video)
+        ours, targets = predicted_files(output), {name: [name + end for end in suffixes] for name in footage}
+        for file in (file for files in targets.values() for file in files):
+            if (output / file).exists() and file not in ours:
+                raise UserError(f"output={output}: its {file} is no prediction and would be lost; choose another")
+        failures = []
+        with ExitStack() as held:
+            is_claimed = False
+            for name, one in footage.items():
+                try:
+                    playback = self._converted(name, one) if isinstance(one, Path) else self._raw(name, one)
+                    if not is_claimed:
+                        make_folder(output, "output")
+                        held.enter_context(locked(output / ".lock"))
+                        is_claimed = True
+                    ours |= set(targets[name])
+                    record = {"format": FORMAT_VERSION, "classes": self.model.spec.classes, "files": sorted(ours)}
+                    write_json(output / PREDICTIONS_RECORD, record)
+                    self._write(name, playback, output)
+                except UserError as error:
+                    failures.append(str(error))
+                    if len(footage) > 1:
+                        warn(f"{error} (skipped)")
+                except OSError as error:
+                    raise RunFailure(f"predicting {name}: {first_line(error)}; mend that and run again") from error
+        if failures:
+            tally = f" ({len(failures)} of {len(footage)} recordings failed)" if len(footage) > 1 else ""
+            raise UserError(failures[0] + tally)
+        say(f"Results   {output}: {', '.join(f'<name>{end}' for end in suffixes)}")
+
+    def _sensor(self, survey: Survey, path: Path) -> tuple[tuple[int, int], str]:
+        if self.sensor_hw and not survey.stated_hw:
+            if not fits(survey.extent_hw, self.sensor_hw):
+                raise UserError(f"{path}: its events span {list(survey.extent_hw)}; check predict.sensor_hw")
+            return self.sensor_hw, "from predict.sensor_hw"
+        own = self.model.spec.sensor_hw
+        # Boxes stay in the events' own coordinates, so a wrong guess costs no more than margin or a little scale.
+        fallback = (own, "the model's") if fits(survey.extent_hw, own) else (survey.extent_hw, "that of the events")
+        found = work_out_sensor([survey])
+        if found and (survey.stated_hw or survey.likely_hw or not fits(found[0], own)):
+            return found
+        return fallback[0], f"not stated; taken to be {fallback[1]}, unless you give predict.sensor_hw"
+
+    def _detector(self, name: str, sensor_hw: tuple[int, int], how: str) -> StreamingDetector:
+        detector, (height, width) = self.model.detector(sensor_hw), self.model.spec.sensor_hw
+        detector.max_pause_us = None  # The survey has applied the user's limit.
+        line = f"{name}: sensor {sensor_hw[0]} × {sensor_hw[1]} ({how})"
+        if sensor_hw != (height, width):
+            scale = detector.grid.scale
+            fitted = "padded" if scale == 1 else f"scaled by {scale:.3g}"
+            line += f"; the model's is {height} × {width}, so events are {fitted}, but boxes keep the sensor's pixels"
+        say(line)
+        return detector
+
+    def _raw(self, name: str, recording: RawRecording) -> Playback:
+        file = EventFile.open(recording.events, self.reading)
+        survey = Survey.of(file)  # Reading is quick beside detecting, and a bad file shows before anything is written.
+        survey.check_steppable(file.path, self.reading.max_pause_s)
+        sensor_hw, how = self._sensor(survey, file.path)
+        labels = no_labels()
+        try:
+            if self.video and self.ground_truth and (written := recording.label_file(self.reading)):
+                labels = place_labels(written, survey, sensor_hw, self.reading)
+        except UserError as error:
+            if self.labels_path:
+                raise
+            warn(f"{error} (no ground truth is drawn)")
+        detector = self._detector(name, sensor_hw, how)
+        for text in (*survey.notes, *labels.notes):
+            say(f"{name}: {text}")
+        for text in survey.warnings:
+            warn(f"{file.path}: {text}")
+
+        def steps() -> Iterator[Any]:
+            for piece in file.pieces(warn=lambda _: None):
+                yield from detector.steps(piece)
+            yield from detector.last_steps()
+
+        drawable = ((time, boxes, partial(event_balance, events, sensor_hw)) for time, boxes, events in steps())
+        count = count_steps(survey.first_t, survey.last_t, self.model.spec.step_us)
+        return Playback(drawable, count, survey.first_t, labels)
+
+    def _converted(self, name: str, folder: Path) -> Playback:
+        spec = self.model.spec
+        recording = Converted.open(folder, spec.representation)
+        stored = recording.format
+        if stored.name != spec.representation:
+            raise UserError(
+                f"{folder}: holds {stored.name}, but the model takes {spec.representation}; give the raw file"
+            )
+        detector = self._detector(name, stored.sensor_hw, "as converted")
+        scale = 0.5 if stored.half_size else 1.0
+        fitted = PixelGrid.fitting(stored.shape[1:], spec.size_hw)
+        detector.grid = PixelGrid(stored.sensor_hw, spec.size_hw, fitted.scale * scale)
+        steps = (
+            (time, detector.detect(fitted.resample(frame), time), partial(balance_of, frame))
+            for time, frame in zip(recording.step_times.tolist(), recording.frames(), strict=True)
+        )
+        labels = recording.labels if self.ground_truth else no_labels()
+        return Playback(steps, len(recording.step_times), int(recording.step_times[0]) - spec.step_us, labels, scale)
+
+    def _marks(self, boxes: NDArray[Any], time: int, playback: Playback) -> list[Mark]:
+        spec, labels, scale = self.model.spec, playback.labels, playback.picture_scale
+        marks = [
+            Mark(row[:4] * scale, f"{spec.classes[int(row[4])]} {score:.2f}", class_colour(row[4]))
+            for row, score in zip(
+                box_rows(boxes)[:MOST_BOXES], boxes["objectness"] * boxes["class_confidence"], strict=False
+            )
+        ]
+        # Of the label times that are nearer to this step than to any other, the last.
+        times = labels.records["t"]
+        first, stop = np.searchsorted(times, [time - spec.step_us // 2, time + spec.step_us - spec.step_us // 2])
+        nearby = labels.records[np.searchsorted(times, times[stop - 1]) : stop] if stop > first else labels.records[:0]
+        for row in box_rows(nearby):
+            marks.append(Mark(row[:4] * scale, labels.name_of(int(row[4]), spec.classes), TRUTH_COLOUR, dashed=True))
+        return marks
+
+    def _write(self, name: str, playback: Playback, output: Path) -> None:
+        spec, found, started = self.model.spec, Counter[int](), clock.monotonic()
+        legend = "  (dashed: labels)" if len(playback.labels.records) else ""
+        with ExitStack() as files:
+            writers = [npy_writer(output / f"{name}{BOX_SUFFIX}"), csv_writer(output / f"{name}.csv", spec.classes)]
+            adders = [files.enter_context(writer) for writer in writers]
+            film = files.enter_context(video_writer(output / f"{name}.mp4", 1e6 / spec.step_us)) if self.video else None
+            bar = files.enter_context(ProgressBar("detecting", playback.num_steps))
+            for done, (time, boxes, balance) in enumerate(playback.steps, start=1):
+                for add in adders:
+                    add(boxes)
+                found.update(boxes["class_id"].tolist())
+                if film:
+                    title = f"{(time - playback.first_t) / 1e6:.2f} s  {name}{legend}"
+                    film(draw(balance(), self._marks(boxes, time, playback), title))
+                bar.update(done, "steps")
+        tally = ", ".join(f"{spec.classes[label]} {count:,}" for label, count in sorted(found.items())) or "no boxes"
+        say(f"{name}: {tally} in {counted(playback.num_steps, 'step')} ({clock.monotonic() - started:.1f} s)")

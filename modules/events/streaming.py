@@ -1,0 +1,140 @@
+"""A detector that takes packets of events as they come, and keeps its state."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from core.errors import UserError
+from data.events.grid import PixelGrid
+from data.events.representation import Events
+from data.events.spec import EventSpec
+from data.events.windows import NO_EVENTS, join, window_bounds
+
+MAX_PAUSE_US = 600 * 10**6
+DETECTION = np.dtype(
+    [("t", "<i8")]
+    + [(name, "<f4") for name in "xywh"]
+    + [("class_id", "<u4"), ("track_id", "<u4"), ("class_confidence", "<f4"), ("objectness", "<f4")]
+)
+
+
+class Engine(Protocol):
+    """Runs the network, one frame after another."""
+
+    def reset(self) -> None: ...
+
+    def __call__(self, frame: NDArray[Any]) -> NDArray[np.float32]:
+        """Return rows of x1, y1, x2, y2, objectness, class score and class, best first."""
+
+
+class Step(NamedTuple):
+    time: int
+    boxes: NDArray[Any]  # Of type DETECTION, in the sensor's pixels, best first.
+    events: Events  # The window that ends at `time`.
+
+
+def first_step(first_t: int, step_us: int) -> int:
+    """A clock that starts with the recording keeps its round times. Otherwise the first window is a full one."""
+    return step_us if 0 <= first_t < step_us else first_t + step_us
+
+
+def count_steps(first_t: int, last_t: int, step_us: int) -> int:
+    return 1 + max(-((first_step(first_t, step_us) - last_t) // step_us), 0)
+
+
+class StreamingDetector:
+    """Takes a step every `spec.step_us`, as soon as an event shows that its window is complete.
+
+    Steps follow from the events' times alone, so the boxes do not depend on how the packets are cut.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        spec: EventSpec,
+        sensor_hw: tuple[int, int] | None = None,
+        max_pause_us: float | None = MAX_PAUSE_US,
+    ) -> None:
+        self.engine, self.spec, self.max_pause_us = engine, spec, max_pause_us
+        self.classes, self.representation = spec.classes, spec.tensors()
+        self.grid = PixelGrid.fitting(
+            spec.sensor_hw if sensor_hw is None else (sensor_hw[0], sensor_hw[1]), spec.size_hw
+        )
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the past, as for a new recording."""
+        self.engine.reset()
+        self._held = [NO_EVENTS]
+        self._latest: int | None = None
+        self._next_step = self._last_step = -(2**63)
+
+    def push(self, x: ArrayLike, y: ArrayLike, p: ArrayLike, t: ArrayLike) -> NDArray[Any]:
+        """Add events, with times in µs, and return the boxes of the steps that they complete."""
+        return _all_boxes(self.steps(Events(*map(np.asarray, (x, y, p, t)))))
+
+    def flush(self) -> NDArray[Any]:
+        """Return the boxes of the last, incomplete window, at the end of a recording."""
+        return _all_boxes(self.last_steps())
+
+    def steps(self, packet: Events) -> Iterator[Step]:
+        """Like `push`, but step by step. Run the iterator to its end before the next packet."""
+        if len({column.shape for column in packet}) > 1 or packet.t.ndim != 1:
+            raise UserError("a packet's x, y, p and t are not equally long lists; pass one value of each for an event")
+        if len(packet.t):
+            self._held.append(self._checked(packet))
+        return self._steps_while(lambda: self._latest is not None and self._next_step < self._latest)
+
+    def last_steps(self) -> Iterator[Step]:
+        return self._steps_while(lambda: self._latest is not None and self._last_step < self._latest)
+
+    def _checked(self, packet: Events) -> Events:
+        x, y, polarity, times = packet
+        height, width = self.grid.sensor_hw
+        if any(column.dtype.kind not in "iu" for column in (x, y, times)):
+            raise UserError("a packet's x, y and t have to be integers, with t in µs; convert them first")
+        if min(x.min(), y.min()) < 0 or x.max() >= width or y.max() >= height:
+            raise UserError(
+                f"events reach x={x.min()}..{x.max()}, y={y.min()}..{y.max()}, outside the sensor of "
+                f"{height} × {width}; give the detector your camera's sensor_hw"
+            )
+        before = int(times[0]) if self._latest is None else self._latest
+        times = np.maximum.accumulate(np.maximum(times.astype(np.int64), before))
+        if self.max_pause_us and times[-1] - before > self.max_pause_us < np.diff(times, prepend=before).max():
+            raise UserError(
+                f"an event comes over {self.max_pause_us / 1e6:g} s after the one before, which is the limit; "
+                "drop it, or call reset() after a pause"
+            )
+        if self._latest is None:
+            self._next_step = first_step(before, self.spec.step_us)
+        self._latest = int(times[-1])
+        # Copies: a camera's driver may fill the same buffer again.
+        return Events(x.astype(np.uint16), y.astype(np.uint16), (polarity > 0).view(np.uint8), times)
+
+    def _steps_while(self, is_due: Callable[[], bool]) -> Iterator[Step]:
+        while is_due():
+            held = join(self._held) if len(self._held) > 1 else self._held[0]
+            time = self._last_step = self._next_step
+            self._next_step += self.spec.step_us
+            rows = window_bounds(held, time, self.representation)
+            self._held = [held.take(slice(rows.start, None))]
+            window = held.take(rows)
+            yield Step(time, self.detect(self.representation.build_on(window, self.grid), time), window)
+
+    def detect(self, frame: NDArray[Any], time: int) -> NDArray[Any]:
+        """Take one step on a ready tensor of the model's size."""
+        rows = self.engine(frame)
+        corners = (rows[:, :4] / np.float32(self.grid.scale)).clip(
+            0, np.array(self.grid.sensor_hw[::-1] * 2, np.float32)
+        )
+        boxes = np.zeros(len(rows), DETECTION)
+        boxes["t"], boxes["x"], boxes["y"] = time, corners[:, 0], corners[:, 1]
+        boxes["w"], boxes["h"] = (corners[:, 2:] - corners[:, :2]).T
+        boxes["objectness"], boxes["class_confidence"], boxes["class_id"] = rows[:, 4:].T
+        return boxes[(boxes["w"] > 0) & (boxes["h"] > 0)]
+
+
+def _all_boxes(steps: Iterator[Step]) -> NDArray[Any]:
+    return np.concatenate([np.zeros(0, DETECTION), *(step.boxes for step in steps)])
