@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -17,6 +18,7 @@ from core.launchers import own_place
 
 log = logging.getLogger("tapetum")
 PLAIN_LINE_SECONDS = 10.0
+_said_so_far = deque[str](maxlen=200)  # A run reports on its data and weights before it has a folder to log to.
 
 
 def is_first_rank() -> bool:
@@ -25,12 +27,14 @@ def is_first_rank() -> bool:
 
 def say(text: str) -> None:
     log.info(text)
+    _said_so_far.append(text)
     if is_first_rank():
         _print(text, to_stderr=False)
 
 
 def warn(text: str) -> None:
     log.info("warning: %s", text)
+    _said_so_far.append(f"warning: {text}")
     if is_first_rank():
         _print(f"warning: {text}", to_stderr=True)
 
@@ -54,10 +58,13 @@ def logging_to(path: Path) -> Iterator[None]:
     handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     logging.getLogger().addHandler(handler)
+    while _said_so_far:
+        log.info(_said_so_far.popleft())
     try:
         yield
     finally:
         logging.getLogger().removeHandler(handler)
+        _said_so_far.clear()
         with suppress(OSError):
             handler.close()
 

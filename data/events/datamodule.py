@@ -94,6 +94,10 @@ class EventDataModule(StepDataModule[tuple[Split, list[Clip]]]):
         root = self._existing_path()
         if not isinstance(self.layout, RvtLayout) or self._converted_recording(root) or any(root.glob(".unfinished_*")):
             return None
+        if any(map(is_converted, [root, *visible(root)])):
+            raise UserError(
+                f"dataset.path={root}: has no train/ folder; give the one that holds train/, val/ and test/"
+            )
         cache = cache_folder(root, self.cache_dir)
         return RawDataset(root, "dataset.path", self.reading, self.splitting, cache, with_unlabelled=False)
 

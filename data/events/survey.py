@@ -49,11 +49,8 @@ class Survey:
         if self.events == 0:
             self.first_t = self.last_t = int(times[0])
         self.longest_pause_us = max(self.longest_pause_us, int(np.diff(times, prepend=self.last_t).max()))
-        self.events, self.on, self.last_t = (
-            self.events + len(x),
-            self.on + int(np.count_nonzero(polarity)),
-            int(times[-1]),
-        )
+        self.events, self.on = self.events + len(x), self.on + int(np.count_nonzero(polarity))
+        self.last_t = int(times[-1])
         self.max_x, self.max_y = max(self.max_x, int(x.max())), max(self.max_y, int(y.max()))
         self.sum_x, self.sum_y = self.sum_x + int(x.sum(dtype=np.int64)), self.sum_y + int(y.sum(dtype=np.int64))
 

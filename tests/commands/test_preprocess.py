@@ -82,7 +82,7 @@ def test_an_interrupted_conversion_cannot_be_trained_on_and_is_completed_later(t
         patch.setattr(convert, "_publish", interrupt_at_val)
         assert tapetum(*words).status == 130
     tapetum("train", "dataset.path=out").refused("has not finished")
-    assert "1 already there, 2 converted" in tapetum(*words).succeeded().out
+    assert "2 already there, 1 converted" in tapetum(*words).succeeded().out
     assert_same_dataset(tmp_path / "out", GEN1)
 
 

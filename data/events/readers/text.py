@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from data.events.readers.source import Reading, Source, Warn, stated_size
 from data.events.representation import Events
 
 MOST_LINES = 1 << 16  # In a piece: text takes many times the memory of its numbers.
+RECENT_LINES = 100
 _TRUTHS = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
 
 
@@ -45,25 +47,25 @@ def _number(table: TextTable, cell: str) -> float:
 
 
 def _tables(table: TextTable, places: list[int], piece: int, warn: Warn) -> Iterator[Columns]:
-    lines, previous = table.lines(), ""
+    lines, recent = table.lines(), deque[str](maxlen=RECENT_LINES)
     while batch := list(itertools.islice(lines, min(piece, MOST_LINES))):
-        last = batch[-1][1]
-        previous = batch[-2][1] if len(batch) > 1 else previous
-        if not last.endswith("\n") and _ends_early(table, last, previous):
+        recent.extend(line for _, line in batch[-RECENT_LINES:])
+        if not recent[-1].endswith("\n") and _ends_early(table, recent):
             warn("the last event is cut off; those before it are used")
             batch.pop()
-        previous = last
         rows = table.parse_quickly([line for _, line in batch])
         yield list((_parse_slowly(table, batch, places, warn) if rows is None else rows[:, places]).T)
 
 
-def _ends_early(table: TextTable, line: str, previous: str) -> bool:
-    """A time in the last column that lost digits is far below the one before it."""
+def _ends_early(table: TextTable, lines: Iterable[str]) -> bool:
+    """A time in the last column that lost digits is far below the one before it, or has fewer decimals than all."""
     try:
-        now, before = (table.number(table.cells(text)[table.width - 1]) for text in (line, previous))
+        *earlier, last = (table.cells(line)[table.width - 1] for line in lines)
+        now, before = table.number(last), table.number(earlier[-1])
     except (ValueError, IndexError):
         return False
-    return before >= 8192 and now < before / 5
+    *decimals, own = (len(cell.partition(table.decimal_mark)[2]) for cell in (*earlier, last))
+    return (before >= 8192 and now < before / 5) or own < min(decimals) == max(decimals)
 
 
 def _stated_size(table: TextTable) -> tuple[int, int] | None:
