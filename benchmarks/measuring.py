@@ -1,14 +1,17 @@
-"""Clocks, memory and the machine's description, for all benchmarks."""
+"""What all benchmarks share: running commands, taking turns, and reporting."""
 
+import io
 import os
-import platform
+import shlex
 import statistics
-import time
+import subprocess
+import sys
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from contextlib import AbstractContextManager, redirect_stdout
 
 import torch
 
+from core.measuring import now, processor
 from core.parallel import usable_cores
 
 OFFLINE = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
@@ -19,10 +22,21 @@ def offline_environment() -> dict[str, str]:
 
 
 def machine() -> str:
-    info = Path("/proc/cpuinfo")
-    names = [line for line in info.read_text().splitlines() if line.startswith("model name")] if info.exists() else []
-    processor = names[0].partition(":")[2].strip() if names else platform.processor()
-    return f"{processor}, {usable_cores()} cores, PyTorch {torch.__version__}"
+    return f"{processor()}, {usable_cores()} cores, PyTorch {torch.__version__}"
+
+
+def tapetum(*words: object, **environment: str) -> tuple[float, float]:
+    """Run a command in a process of its own, and return its seconds and its peak memory in GiB."""
+    started, command = now(), [sys.executable, "-m", "commands.cli", *map(str, words)]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=offline_environment() | environment)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"failed: {shlex.join(command)}")
+    return now() - started, usage.ru_maxrss / 2**20
+
+
+def quiet() -> AbstractContextManager[object]:
+    return redirect_stdout(io.StringIO())
 
 
 def interleaved(forms: Mapping[str, Callable[[], object]], rounds: int, device: str = "cpu") -> dict[str, list[float]]:
@@ -30,27 +44,14 @@ def interleaved(forms: Mapping[str, Callable[[], object]], rounds: int, device: 
     seconds: dict[str, list[float]] = {name: [] for name in forms}
     for _ in range(rounds + 1):
         for name, form in forms.items():
-            started = time.perf_counter()
+            started = now(device)
             form()
-            if device == "cuda":
-                torch.cuda.synchronize()
-            seconds[name].append(time.perf_counter() - started)
+            seconds[name].append(now(device) - started)
     return {name: values[1:] for name, values in seconds.items()}
 
 
 def spread(values: list[float]) -> str:
-    return f"{statistics.median(values):.3g} ({min(values):.3g}–{max(values):.3g})"
-
-
-def peak_bytes(form: Callable[[], object], device: str = "cpu") -> int:
-    """Return the most memory that the tensors made by `form` held at once."""
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        form()
-        return torch.cuda.max_memory_allocated() - before
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
-        form()
-    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
-    changes = torch.tensor([event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())])
-    return int(changes.cumsum(0).max())
+    median, low, high = (
+        f"{float(f'{value:.3g}'):,g}" for value in (statistics.median(values), min(values), max(values))
+    )
+    return f"{median} ({low}–{high})"

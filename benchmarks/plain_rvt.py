@@ -1,7 +1,9 @@
 """The baseline: RVT's training step written the obvious way, frame by frame and image by image.
 
-It borrows the layers of an `RVT`, so both forms have the same weights and must give the same loss.
+It borrows the weights of an `RVT`, so both forms must give the same loss.
 """
+
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,9 +16,31 @@ from models.events.rvt import RVT
 from ops.events.boxes import decode_boxes
 
 
+def block(layers: Any, tokens: Tensor) -> Tensor:
+    """Attention and MLP, each with its LayerScale, on (groups, tokens, channels)."""
+    attention, width = layers.self_attn, layers.self_attn.head_width
+    query, key, value = (
+        attention.qkv(layers.norm1(tokens)).unflatten(2, (-1, 3 * width)).transpose(1, 2).chunk(3, dim=3)
+    )
+    mixed = ((query * width**-0.5) @ key.transpose(2, 3)).softmax(dim=3) @ value
+    tokens = tokens + attention.proj(mixed.transpose(1, 2).flatten(2)) * layers.ls1.gamma.to(tokens.dtype)
+    return tokens + layers.mlp(layers.norm2(tokens)) * layers.ls2.gamma.to(tokens.dtype)
+
+
+def window_then_grid(layers: Any, maps: Tensor) -> Tensor:
+    _, height, width, channels = maps.shape
+    rows, columns = layers.partition_hw
+    groups = maps.reshape(-1, height // rows, rows, width // columns, columns, channels).transpose(2, 3)
+    tokens = block(layers.att_window, groups.reshape(-1, rows * columns, channels))
+    maps = tokens.view(groups.shape).transpose(2, 3).reshape(maps.shape)
+    groups = maps.reshape(-1, rows, height // rows, columns, width // columns, channels).permute(0, 2, 4, 1, 3, 5)
+    tokens = block(layers.att_grid, groups.reshape(-1, rows * columns, channels))
+    return tokens.view(groups.shape).permute(0, 3, 1, 4, 2, 5).reshape(maps.shape)
+
+
 def stage_step(stage: Stage, maps: Tensor, state: LstmState | None) -> LstmState:
     """One stage at one step, channels first."""
-    maps = stage.att_blocks(stage.downsample_cf2cl(maps.permute(0, 2, 3, 1))).permute(0, 3, 1, 2)
+    maps = window_then_grid(stage.att_blocks[0], stage.downsample_cf2cl(maps.permute(0, 2, 3, 1))).permute(0, 3, 1, 2)
     hidden, cell = state or (torch.zeros_like(maps), torch.zeros_like(maps))
     forget, keep, output, candidate = stage.lstm.conv1x1(torch.cat([maps, hidden], dim=1)).chunk(4, dim=1)
     cell = forget.sigmoid() * cell + keep.sigmoid() * candidate.tanh()

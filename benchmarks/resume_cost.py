@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,8 @@ import pytorch_lightning as pl
 from pytorch_lightning.strategies import DDPStrategy
 
 from benchmarks.measuring import interleaved, machine, offline_environment, spread
-from benchmarks.training_step import make_steps
 from commands.devices import Devices, choose_devices, choose_precision, set_up_process
+from commands.recipe import build_data, build_model
 from commands.rendezvous import STORE_FILE, connected
 from commands.strategy import StartedRanks
 from commands.training_run import TrainingRun
@@ -31,6 +32,8 @@ from core.console import quieten_libraries
 from core.ranks import Ranks
 from core.settings import Settings
 from core.signals import StopRequest
+from data.steps import Loading
+from modules.bare_step import BareStep
 
 ROUNDS, STEPS = 5, 50  # One of the steps logs, as by default.
 BASE = ["model.size=tiny", "hardware=cpu", "debug.fake_data=true", "logging.progress=false"]
@@ -107,10 +110,14 @@ def main() -> None:
                 sys.exit(Path(scratch, "log").read_text())
         seconds = json.loads(Path(scratch, "seconds.json").read_text())
     quieten_libraries()
-    settings = parse(Settings, compose(Request("train", BASE)).values)
+    values = compose(Request("train", ["model.size=tiny"])).values
+    settings = parse(Settings, values)
     devices = choose_devices(settings.hardware)
     set_up_process(settings, devices)
-    step = make_steps([], "cpu", choose_precision("auto", devices))["tapetum"]
+    data = build_data(values, Loading(train_batch_size=settings.batch_size.train))
+    model = build_model(settings, data.spec)
+    bare = BareStep(model, model.training_step, settings.training, choose_precision("auto", devices))
+    step = partial(bare, data.fake_batch())
     full_step = min(interleaved({"step": step}, 4)["step"])  # The fastest, which counts against us.
 
     print(f"{machine()}\n\n| What | Milliseconds, median (range) |\n|---|---|")

@@ -30,6 +30,7 @@ COMMANDS = {
         "checkpoint=FILE source=FILE_OR_DIR output=DIR",
     ),
     "export": ("Write a checkpoint as ONNX, checked against PyTorch.", "checkpoint=FILE output=model.onnx"),
+    "benchmark": ("Measure loader, training step and inference here.", "dataset=gen1 model=rvt dataset.path=DIR"),
     "status": ("Show a table of runs, or of a sweep's trials.", "[DIR]"),
     "doctor": ("Check this computer, and on request drill preemption on Slurm.", "[drill=true]"),
 }

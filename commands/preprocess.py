@@ -22,7 +22,7 @@ class PreprocessSettings:
     dataset: dict[str, Any]
     source: Path
     output: Path
-    format: str
+    format: str | None
     workers: PositiveInt | None
 
 

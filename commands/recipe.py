@@ -12,7 +12,7 @@ from callbacks.seeding import seed_globals
 from core.build import annotations, build, check, target_of
 from core.config import Config, Request, compose, group_options
 from core.errors import UserError, some, suggest
-from core.protocols import HasStaticParts
+from core.protocols import CompilesStep, HasStaticParts
 from core.settings import Settings
 from data.steps import Loading
 from modules.optimizer import OptimizerFactory
@@ -69,6 +69,9 @@ def compile_model(model: pl.LightningModule, mode: str, backend: str) -> None:
         raise UserError(f"training.compile_backend={backend}: unknown; {suggest(backend, backends)}")
     # Compilers fail at the first call, long after any `try` here. This makes them fall back to eager mode there.
     torch._dynamo.config.suppress_errors = True
+    if mode == "whole" and isinstance(model, CompilesStep):
+        model.compile_step(backend)
+        return
     if mode == "parts" and isinstance(model, HasStaticParts):
         parts = list(model.static_parts())
     else:

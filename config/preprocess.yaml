@@ -3,7 +3,7 @@ defaults:
   - dataset: gen1
   - inherited: null
 
-source: ???  # A folder of raw recordings.
+source: ???  # A folder of raw recordings, or a converted dataset.
 output: ???
-format: rvt
+format: null  # null: the dataset's own. For events that is sparse; rvt is RVT's layout.
 workers: null  # null: one for each core.

@@ -58,7 +58,7 @@ training:
     final_div_factor: 10000  # and linear and cosine end at peak / final_div_factor.
     step_epochs: 1  # step multiplies the rate by step_gamma this often.
     step_gamma: 0.1
-  compile: false  # parts: submodules with static shapes. whole: the network, with dynamic shapes.
+  compile: false  # parts: submodules with static shapes. whole: the step from batch to loss.
   compile_backend: inductor
   max_unreadable_share: 0.0  # Training examples that may be skipped as unreadable.
 

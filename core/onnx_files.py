@@ -39,11 +39,19 @@ class Agreement:
         return ", ".join(f"{name} within {difference:.1e}" for name, difference in self.largest.items())
 
 
-def open_session(path: Path) -> onnxruntime.InferenceSession:
+def open_session(model: bytes) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # PyTorch needs the cores in between.
-    return onnxruntime.InferenceSession(path.read_bytes(), options, providers=["CPUExecutionProvider"])
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Others need the cores between two runs.
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def to_onnx(module: nn.Module, inputs: Sequence[Tensor], dynamic_shapes: Any = None, **names: Any) -> Any:
+    with redirect_stderr(io.StringIO()):  # The exporter's remarks on operators that we do not use.
+        graph = torch.export.export(module.eval(), tuple(inputs), dynamic_shapes=dynamic_shapes)
+        program = torch.onnx.export(graph, opset_version=OPSET, verbose=False, **names)
+    assert program is not None
+    return program.model_proto
 
 
 @contextmanager
@@ -55,13 +63,7 @@ def exported(
     shapes = torch.export.ShapesCollection()
     for tensor in inputs.values():
         shapes[tensor] = {0: torch.export.Dim.DYNAMIC}
-    with redirect_stderr(io.StringIO()):  # The exporter's remarks on operators that we do not use.
-        graph = torch.export.export(module.eval(), tuple(inputs.values()), dynamic_shapes=shapes)
-        program = torch.onnx.export(
-            graph, input_names=list(inputs), output_names=list(outputs), opset_version=OPSET, verbose=False
-        )
-    assert program is not None
-    model = program.model_proto
+    model = to_onnx(module, list(inputs.values()), shapes, input_names=list(inputs), output_names=list(outputs))
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
     # The exporter's notes hold stack traces, and with them this computer's paths.

@@ -30,7 +30,7 @@ class MakesFakeBatch(Protocol):
 class Preprocesses(Protocol):
     """A DataModule that converts raw files into a dataset that it can read."""
 
-    def preprocess(self, source: Path, output: Path, output_format: str, workers: int) -> None: ...
+    def preprocess(self, source: Path, output: Path, output_format: str | None, workers: int) -> None: ...
 
 
 @runtime_checkable
@@ -80,6 +80,20 @@ class HasStaticParts(Protocol):
     """A LightningModule that names the submodules whose input shapes never change, for `torch.compile`."""
 
     def static_parts(self) -> Sequence[Any]: ...
+
+
+@runtime_checkable
+class CompilesStep(Protocol):
+    """A LightningModule that can hand its training step, from batch to loss, to `torch.compile` as one graph."""
+
+    def compile_step(self, backend: Any) -> None: ...
+
+
+@runtime_checkable
+class TimesInference(Protocol):
+    """A LightningModule that times its inference for `tapetum benchmark`, as `modules/events/latency.py` does."""
+
+    def time_inference(self, seconds: float) -> dict[str, Any]: ...
 
 
 @runtime_checkable

@@ -7,6 +7,7 @@ model:
   postprocess:
     confidence_threshold: 0.1  # Published results use 0.001, which is slower.
     nms_threshold: 0.45
+  recompute: false  # Keep few activations and compute them again in backward: far less memory, more time.
   classes_from: null  # With weight=: start a class from one of another name, as in {person: pedestrian}.
 
 predict:
@@ -15,6 +16,7 @@ predict:
   ground_truth: true  # Draw the labels that lie with a recording,
   labels_path: null  # or those in this file or folder.
   sensor_hw: null  # Of recordings that do not state it.
+  engine: torch  # onnx: quicker on a CPU, after some seconds to set it up.
 export:
   _target_: modules.events.export.Exporter
   check_steps: 40

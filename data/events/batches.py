@@ -1,7 +1,9 @@
-"""From the sampler's orders to tensors."""
+"""From the sampler's orders to tensors. Workers hand over sparse frames; the device expands and augments them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,11 +13,38 @@ from core.errors import UserError
 from data.events.boxes import Boxes
 from data.events.recording import FrameFormat, Recording
 from data.events.sampling import Clip
+from data.events.sparse import SparseFrame
 from data.events.spec import EventBatch
-from data.events.transforms import Augmentations, draw_transforms
+from data.events.transforms import Augmentations, Transform, draw_transforms, pixel_sources
 from data.steps import Loaded
 
 NO_BOXES: Boxes = np.zeros((0, 5), np.float32)
+
+
+class SparseBatch(NamedTuple):
+    """An `EventBatch` on its way to the device. For each step, row 0 stays empty and then come all slots' pixels."""
+
+    shape: Sequence[int]  # Steps, batch, channels, height, width.
+    cells: Tensor  # Places in (steps, rows, channels).
+    values: Tensor
+    sources: Tensor | None  # The row that each pixel of each slot shows after augmentation.
+    reset: Tensor
+    frames: Tensor
+    boxes: Tensor
+    origins: Tensor
+
+    def expand(self) -> EventBatch:
+        steps, batch, channels, height, width = self.shape
+        rows = self.values.new_zeros(steps, 1 + batch * height * width, channels)
+        rows.view(-1).index_put_((self.cells,), self.values)
+        if self.sources is None:
+            pixels = rows[:, 1:]
+        elif channels % 4 == 0:  # The CPU's gather is far quicker on words than on bytes.
+            pixels = rows.view(torch.float32).index_select(1, self.sources).view(rows.dtype)
+        else:
+            pixels = rows.index_select(1, self.sources)
+        events = pixels.unflatten(1, (batch, height, width)).permute(0, 1, 4, 2, 3)
+        return EventBatch(events, self.reset, self.frames, self.boxes, self.origins)
 
 
 @dataclass(frozen=True)
@@ -26,25 +55,30 @@ class BatchMaker:
 
     def load(self, recordings: Sequence[Recording], clips: Sequence[Clip]) -> Loaded:
         """A short clip is filled up with empty steps, and an unreadable one is empty throughout."""
-        events = torch.from_numpy(
-            np.zeros((self.length, len(clips), *self.frames.shape), self.frames.representation.dtype)
-        )
+        placed: dict[tuple[int, int], SparseFrame] = {}
+        transforms: list[list[Transform]] = [[] for _ in clips]
         labelled: dict[int, tuple[Boxes, list[int]]] = {}
         unreadable = []
         for slot, clip in enumerate(clips):
             recording = recordings[clip.recording]
             try:
-                tensors, boxes_by_frame = self._load_clip(recording, clip)
+                frames = recording.sparse(clip.start, clip.stop)
             except UserError as error:
                 unreadable.append(str(error))
                 continue
-            events[: len(tensors), slot] = tensors
+            placed |= {(position, slot): frame for position, frame in enumerate(frames)}
+            transforms[slot], boxes_by_frame = self._labels(recording, clip)
             for frame, boxes in boxes_by_frame.items():
                 step, time = int(recording.label_steps[frame]), int(recording.label_times[frame])
                 labelled[(step - clip.start) * len(clips) + slot] = boxes, [clip.recording, step, time]
         positions = sorted(labelled)
-        batch = EventBatch(
-            events=events,
+        # Training's shapes stay the same, for the compiler. Scoring has no use for empty steps.
+        is_training = any(clip.augmentation for clip in clips)
+        length = self.length if is_training else max(clip.stop - clip.start for clip in clips)
+        batch = SparseBatch(
+            (length, len(clips), *self.frames.shape),
+            *self._joined(placed, len(clips)),
+            sources=self._sources(transforms) if any(transforms) else None,
             reset=torch.tensor([clip.reset for clip in clips]),
             frames=torch.tensor(positions, dtype=torch.int64),
             boxes=pad_boxes([labelled[position][0] for position in positions]),
@@ -52,19 +86,35 @@ class BatchMaker:
         )
         return Loaded(batch, unreadable)
 
-    def _load_clip(self, recording: Recording, clip: Clip) -> tuple[Tensor, dict[int, Boxes]]:
-        tensors = torch.from_numpy(recording.read(clip.start, clip.stop))
+    def _labels(self, recording: Recording, clip: Clip) -> tuple[list[Transform], dict[int, Boxes]]:
         label_frames = recording.frames_within(clip.stop - 1 if clip.last_label_only else clip.start, clip.stop)
         boxes = {frame: recording.boxes[frame] for frame in label_frames}
         if clip.augmentation is None:
-            return tensors, boxes
+            return [], boxes
         size_hw = self.frames.shape[1:]
         latest = boxes[label_frames[-1]] if boxes else NO_BOXES
-        for transform in draw_transforms(getattr(self.augmentations, clip.augmentation), clip.seed, size_hw, latest):
-            tensors = transform.frames(tensors)
+        transforms = draw_transforms(getattr(self.augmentations, clip.augmentation), clip.seed, size_hw, latest)
+        for transform in transforms:
             boxes = {frame: transform.boxes(rows, size_hw) for frame, rows in boxes.items()}
         # A frame that lost every box counts as unlabelled. One that never had any is a true background.
-        return tensors, {frame: rows for frame, rows in boxes.items() if len(rows) or not len(recording.boxes[frame])}
+        kept = {frame: rows for frame, rows in boxes.items() if len(rows) or not len(recording.boxes[frame])}
+        return transforms, kept
+
+    def _joined(self, placed: dict[tuple[int, int], SparseFrame], batch_size: int) -> tuple[Tensor, Tensor]:
+        channels, frame_cells = self.frames.shape[0], math.prod(self.frames.shape)
+        step_cells, total = channels + batch_size * frame_cells, sum(len(frame.cells) for frame in placed.values())
+        cells = np.empty(total, np.int32 if self.length * step_cells < 2**31 else np.int64)
+        values, first = np.empty(total, self.frames.representation.dtype), 0
+        for (position, slot), frame in placed.items():
+            start, end = position * step_cells + channels + slot * frame_cells, first + len(frame.cells)
+            np.add(frame.cells.view(np.int32), cells.dtype.type(start), out=cells[first:end])
+            values[first:end], first = frame.values, end
+        return torch.from_numpy(cells), torch.from_numpy(values)
+
+    def _sources(self, transforms: list[list[Transform]]) -> Tensor:
+        _, height, width = self.frames.shape
+        maps = (pixel_sources(own, (height, width)) for own in transforms)
+        return torch.cat([sources + slot * height * width * (sources > 0).int() for slot, sources in enumerate(maps)])
 
     def fake(self, batch_size: int, seed: int) -> EventBatch:
         """Random counts, about as sparse as real ones, with a box on every fifth step."""
@@ -80,7 +130,8 @@ class BatchMaker:
 
 
 def pad_boxes(frames: Sequence[Boxes]) -> Tensor:
-    padded = np.zeros((len(frames), max([1, *map(len, frames)]), 5), np.float32)
+    """To two rows at least, since the compiler would make a special case of one."""
+    padded = np.zeros((len(frames), max([2, *map(len, frames)]), 5), np.float32)
     for row, boxes in zip(padded, frames, strict=True):
         row[: len(boxes)] = boxes
     return torch.from_numpy(padded)

@@ -1,17 +1,16 @@
-"""Raw recordings to RVT's layout: in parallel, in bounded memory, and safe to kill."""
+"""Raw recordings to a dataset: in parallel, in bounded memory, and safe to kill."""
 
 import json
 import shutil
 import tempfile
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
-import h5py
 import numpy as np
 
 from core.console import ProgressBar, say, warn
@@ -20,7 +19,7 @@ from core.files import locked, make_folder, sync
 from core.parallel import map_unordered
 from data.events.classes import DROPPED
 from data.events.discovery import RawRecording
-from data.events.hdf5 import RVT_COMPRESSION, reading_hdf5
+from data.events.hdf5 import reading_hdf5
 from data.events.label_frames import LabelFrames, Preprocessing, choose_frames, filter_boxes, free_frames
 from data.events.labels import Labels, no_labels, place_labels
 from data.events.raw import EventFile
@@ -30,6 +29,18 @@ from data.events.survey import Survey, show_remarks
 from data.events.windows import cut_windows
 
 
+class Work(Protocol):
+    """Makes one recording's folder."""
+
+    @property
+    def origin(self) -> Path: ...
+
+    @property
+    def target(self) -> RecordingFiles: ...
+
+    def run(self, staging: Path) -> "Outcome": ...
+
+
 @dataclass(frozen=True)
 class Job:
     raw: RawRecording
@@ -37,6 +48,13 @@ class Job:
     rules: Preprocessing
     options: Reading
     survey: Survey | None
+
+    @property
+    def origin(self) -> Path:
+        return self.raw.events
+
+    def run(self, staging: Path) -> "Outcome":
+        return _convert(self, staging)
 
     @property
     def settings(self) -> str:
@@ -55,7 +73,7 @@ class Outcome(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def convert_dataset(jobs: Sequence[Job], output: Path, workers: int) -> None:
+def convert_dataset(jobs: Sequence[Work], output: Path, workers: int) -> None:
     """Until all is done, a marker in `output` keeps training away."""
     staging = unfinished_marker(output, jobs[0].target.frames)
     make_folder(output, "output")
@@ -72,7 +90,7 @@ def convert_dataset(jobs: Sequence[Job], output: Path, workers: int) -> None:
     report(outcomes)
 
 
-def convert_all(jobs: Sequence[Job], staging: Path, workers: int) -> list[Outcome]:
+def convert_all(jobs: Sequence[Work], staging: Path, workers: int) -> list[Outcome]:
     outcomes: list[Outcome] = []
     with ProgressBar("converting", len(jobs)) as bar:
         for outcome in map_unordered(partial(_attempt, staging), jobs, workers):
@@ -101,14 +119,14 @@ def report(outcomes: list[Outcome], *, all_there_is: bool = True) -> None:
     say(f"Boxes: {kept} kept; dropped {by_class} of other classes{named}, {by_size} by size, {by_time} by time")
 
 
-def _attempt(staging: Path, job: Job) -> Outcome:
+def _attempt(staging: Path, job: Work) -> Outcome:
     try:
-        return _convert(job, staging)
+        return job.run(staging)
     except UserError as error:
         return Outcome("failed", str(error))
     except (OSError, RuntimeError) as error:  # h5py reports a full disk as either.
         raise RunFailure(
-            f"converting {job.raw.events}: {first_line(error)}; mend that and run the command again"
+            f"converting {job.origin}: {first_line(error)}; mend that and run the command again"
         ) from error
 
 
@@ -155,13 +173,22 @@ def _convert(job: Job, staging: Path) -> Outcome:
         )
     if job.target.tensors.exists():
         return outcome._replace(kind="already there")
-    staged = RecordingFiles(Path(tempfile.mkdtemp(dir=staging)) / job.target.folder.name, job.target.frames)
-    try:
+    with staged_copy(job.target, staging) as staged:
         _write(job, labels, staged)
-        _publish(staged, job.target)
+    return outcome._replace(kind="converted")
+
+
+@contextmanager
+def staged_copy(target: RecordingFiles, staging: Path) -> Iterator[RecordingFiles]:
+    """Yield empty folders to write a recording into, which becomes `target` once it is whole."""
+    staged = replace(target, folder=Path(tempfile.mkdtemp(dir=staging)) / target.folder.name)
+    try:
+        staged.labels.parent.mkdir(parents=True)
+        staged.representation.mkdir(parents=True)
+        yield staged
+        _publish(staged, target)
     finally:
         shutil.rmtree(staged.folder.parent, ignore_errors=True)
-    return outcome._replace(kind="converted")
 
 
 def _agrees_with_existing(job: Job, labels: LabelFrames) -> bool:
@@ -170,15 +197,13 @@ def _agrees_with_existing(job: Job, labels: LabelFrames) -> bool:
         return False
     if target.step_times.exists() and not np.array_equal(np.load(target.step_times), labels.step_times):
         return False
-    if target.tensors.exists():
-        with reading_hdf5(target.tensors) as file:
+    if (tensors := RecordingFiles.found(target.folder, target.frames).tensors).exists():
+        with reading_hdf5(tensors) as file:
             return bool(file.attrs.get("tapetum_settings", job.settings) == job.settings)
     return True
 
 
 def _write(job: Job, labels: LabelFrames, files: RecordingFiles) -> None:
-    files.labels.parent.mkdir(parents=True)
-    files.representation.mkdir(parents=True)
     np.savez(files.labels, labels=labels.labels, objframe_idx_2_label_idx=labels.first_rows)
     np.save(files.frame_times, labels.frame_times)
     np.save(files.frame_steps, labels.frame_steps)
@@ -187,18 +212,8 @@ def _write(job: Job, labels: LabelFrames, files: RecordingFiles) -> None:
     said = (lambda _: None) if job.survey else None  # The survey has given the warnings.
     pieces = EventFile.open(job.raw.events, job.options).pieces(frames.sensor_hw, warn=said)
     windows = cut_windows(pieces, labels.step_times.tolist(), frames.representation)
-    with h5py.File(files.tensors, "w", locking=False) as file:
-        file.attrs.update(describe(frames), tapetum_settings=job.settings)
-        data = file.create_dataset(
-            "data",
-            shape=(len(labels.step_times), *frames.shape),
-            maxshape=(None, *frames.shape),
-            chunks=(1, *frames.shape),
-            dtype=frames.representation.dtype,
-            **RVT_COMPRESSION,
-        )
-        for step, window in enumerate(windows):
-            data[step] = frames.representation.build(window, frames.sensor_hw, half_size=frames.half_size)
+    attributes = describe(frames) | {"tapetum_settings": job.settings}
+    files.write_tensors(map(frames.build, windows), len(labels.step_times), attributes)
     if job.survey is None:
         deque(pieces, maxlen=0)  # Damage and stray times may show only past the last label.
 

@@ -9,11 +9,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from core.errors import UserError, counted, some
+from core.errors import UserError, counted, some, suggest
 from core.protocols import SPLITS, Split
 from core.types import Count, NonNegative, PositiveInt
-from data.events.batches import BatchMaker
+from data.events.batches import BatchMaker, SparseBatch
 from data.events.classes import ClassList, classes_of
+from data.events.convert import convert_dataset
 from data.events.demo import Demo
 from data.events.discovery import is_converted
 from data.events.inspection import Inspection
@@ -21,10 +22,12 @@ from data.events.label_frames import Preprocessing
 from data.events.raw_dataset import RawDataset, Splitting, cache_folder
 from data.events.readers.source import Reading, SensorSide
 from data.events.recording import FrameFormat, Layout, Recording, visible
+from data.events.repacking import repackings
 from data.events.representation import Representation
 from data.events.rvt_layout import RvtLayout, stored_format
 from data.events.sampling import Clip, EvalSampling, TrainSampler, TrainSampling, deal, evaluation_streams, random_clips
 from data.events.spec import EventBatch, EventSpec
+from data.events.stores import STORES
 from data.events.transforms import Augmentations
 from data.steps import Loaded, Loading, StepDataModule
 
@@ -216,6 +219,9 @@ class EventDataModule(StepDataModule[tuple[Split, list[Clip]]]):
         split, clips = order
         return self.batch_maker.load(self.recordings[split], clips)
 
+    def on_after_batch_transfer(self, batch: SparseBatch | None, dataloader_idx: int) -> EventBatch | None:
+        return batch and batch.expand()
+
     def fake_batch(self) -> EventBatch:
         return self.batch_maker.fake(self.loading.train_batch_size, self.loading.seed)
 
@@ -225,21 +231,24 @@ class EventDataModule(StepDataModule[tuple[Split, list[Clip]]]):
         sensor_hw, classes = self.given_hw or self.demo.sensor_hw, self.given_classes or self.demo.shapes
         self.demo.write(self.path, self._format(sensor_hw, classes, self.given_half_size), self.preprocessing)
 
-    def preprocess(self, source: Path, output: Path, output_format: str, workers: int) -> None:
-        if output_format != "rvt":
-            raise UserError(f"format={output_format}: unknown; use format=rvt")
+    def preprocess(self, source: Path, output: Path, output_format: str | None, workers: int) -> None:
+        storage = next((name for name in STORES if name == (output_format or "sparse")), None)
+        if storage is None:
+            raise UserError(f"format={output_format}: unknown; {suggest(str(output_format), STORES)}")
         if not isinstance(self.layout, RvtLayout):
             raise UserError(f"dataset {self.name} needs no preprocessing; train with dataset.path={source}")
         if not source.is_dir():
             raise UserError(f"source={source}: no such folder; give the one that holds the recordings")
         if output.resolve() == source.resolve():
             raise UserError(f"output={output} is the source folder; choose another")
+        if self._converted_recording(source):
+            self.path = source
+            convert_dataset(repackings(source, output, self.frames, storage), output, workers)
+            return
         with_unlabelled = self.preprocessing.label_period_us is None  # A grid's steps follow from the labels.
-        self.path, self.raw = (
-            None,
-            RawDataset(source, "source", self.reading, self.splitting, None, with_unlabelled, workers),
-        )
-        self.raw.convert_into(output, self.frames, self.preprocessing)
+        self.path = None
+        self.raw = RawDataset(source, "source", self.reading, self.splitting, None, with_unlabelled, workers)
+        self.raw.convert_into(output, self.frames, self.preprocessing, storage)
 
     def inspect(self, source: Path, output: Path | None, video: bool) -> tuple[dict[str, Any], list[str]]:
         classes = ClassList(self.given_classes, self.class_map) if self.given_classes else None

@@ -83,7 +83,7 @@ class SequenceDemo(Demo):
 
     def _finish(self, root: Path, frames: FrameFormat, rules: Preprocessing) -> None:
         raw = RawDataset(root / "raw", "source", Reading(), Splitting(0, 0, 0), cache=None, with_unlabelled=False)
-        raw.convert_into(root, frames, rules)
+        raw.convert_into(root, frames, rules, "sparse")
 
 
 class RawDemo(Demo):

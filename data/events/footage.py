@@ -31,7 +31,7 @@ class Converted:
     @classmethod
     def open(cls, folder: Path, representation: str, classes: ClassList | None = None) -> "Converted":
         """`classes` names the labels of a dataset that does not name its own."""
-        files = RecordingFiles(folder, stored_format(folder, representation, classes))
+        files = RecordingFiles.found(folder, stored_format(folder, representation, classes))
         recording = open_recording(files)
         if files.step_times.exists():
             times = np.array(map_array(files.step_times), np.int64)

@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
-import hdf5plugin
+import hdf5plugin  # noqa: F401  # Registers the compression filters.
 
 from core.errors import UserError, first_line
 
-RVT_COMPRESSION = hdf5plugin.Blosc(cname="zstd", clevel=1, shuffle=hdf5plugin.Blosc.SHUFFLE)
 CODEC_NAMES = {0x8ECF: "Prophesee's ECF"}
 
 

@@ -24,6 +24,7 @@ from data.events.raw import EventFile
 from data.events.readers.source import Reading
 from data.events.recording import FrameFormat, Recording
 from data.events.rvt_layout import RecordingFiles, open_recording
+from data.events.stores import Storage
 from data.events.survey import Survey, joint_extent, show_remarks, work_out_sensor
 
 CACHE_VERSION = 1  # Part of every key, so that another version converts again instead of misreading.
@@ -167,13 +168,16 @@ class RawDataset:
         say(f"Classes   {', '.join(names)} (from the labels)")
         return names
 
-    def job(self, recording: RawRecording, folder: Path, frames: FrameFormat, rules: Preprocessing) -> Job:
+    def job(self, recording: RawRecording, target: RecordingFiles, rules: Preprocessing) -> Job:
         # Labels on a grid count µs from zero, so those recordings are read only once.
         survey = None if rules.label_period_us else self.surveys[recording.events]
-        return Job(recording, RecordingFiles(folder, frames), rules, self.options, survey)
+        return Job(recording, target, rules, self.options, survey)
 
-    def convert_into(self, output: Path, frames: FrameFormat, rules: Preprocessing) -> None:
-        jobs = [self.job(one, output / str(one.split) / one.name, frames, rules) for one in self.recordings]
+    def convert_into(self, output: Path, frames: FrameFormat, rules: Preprocessing, storage: Storage) -> None:
+        jobs = [
+            self.job(one, RecordingFiles(output / str(one.split) / one.name, frames, storage), rules)
+            for one in self.recordings
+        ]
         convert_dataset(jobs, output, self.workers)
 
     def open(self, splits: Sequence[Split], frames: FrameFormat, rules: Preprocessing) -> dict[Split, list[Recording]]:
@@ -183,9 +187,9 @@ class RawDataset:
         jobs = []
         for one in self.recordings:
             key = settings | {"files": _stamp([one.events, *one.labels]), "train": one.split == "train"}
-            jobs += [self.job(one, self.cache / f"{one.name[:100]}-{short_hash(key)}", frames, rules)] * (
-                one.split in splits
-            )
+            if one.split in splits:
+                target = RecordingFiles(self.cache / f"{one.name[:100]}-{short_hash(key)}", frames, "sparse")
+                jobs.append(self.job(one, target, rules))
         if not all(job.target.tensors.exists() for job in jobs):
             with self._owning_cache(self.cache) as staging:
                 if missing := [job for job in jobs if not job.target.tensors.exists()]:

@@ -1,7 +1,9 @@
 """A recording as the samplers and the loader see it, whatever its layout on disk."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -12,7 +14,9 @@ from core.errors import UserError
 from core.protocols import Split
 from data.events.boxes import Boxes, clip, has_area, scale
 from data.events.classes import ClassList
-from data.events.representation import Representation, loaded_size
+from data.events.grid import PixelGrid
+from data.events.representation import Events, Representation, loaded_size
+from data.events.sparse import Shape, SparseFrame, stack_dense
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,10 @@ class FrameFormat:
     half_size: bool
     classes: ClassList
 
+    def __post_init__(self) -> None:
+        if math.prod(self.shape) >= 2**31:
+            raise UserError(f"frames of shape {self.shape} are past the limit of 2³¹ cells; use fewer bins")
+
     @property
     def num_classes(self) -> int:
         return len(self.classes.names)
@@ -32,6 +40,13 @@ class FrameFormat:
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.representation.channels, *loaded_size(self.sensor_hw, self.half_size)
+
+    @cached_property
+    def grid(self) -> PixelGrid:
+        return PixelGrid.fitting(self.sensor_hw, self.shape[1:])
+
+    def build(self, window: Events) -> SparseFrame:
+        return self.representation.sparse_on(window, self.grid)
 
     def load_boxes(self, boxes: Boxes, path: Path) -> Boxes:
         """Bring rows of x, y, w, h, class from sensor pixels to the loaded size, dropping those left empty."""
@@ -54,8 +69,13 @@ class Recording:
     label_steps: NDArray[np.int64]  # Increasing.
     label_times: NDArray[np.int64]
     boxes: list[Boxes]  # For each label frame: x, y, w, h, class, at the loaded size.
-    read: Callable[[int, int], NDArray[Any]]  # Steps [start, stop) as (steps, channels, height, width).
+    sparse: Callable[[int, int], list[SparseFrame]]  # Reads the steps [start, stop).
+    shape: Shape
     stored_bytes: int
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        """Return (steps, channels, height, width)."""
+        return stack_dense(self.sparse(start, stop), self.shape)
 
     def frames_within(self, start: int, stop: int) -> range:
         return range(*np.searchsorted(self.label_steps, [start, stop]))

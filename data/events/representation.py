@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from core.errors import UserError
 from data.events.grid import PixelGrid
+from data.events.sparse import SparseFrame
 
 MAX_BINS = 128
 _NAME = re.compile(r"(stacked_histogram|mixeddensity_stack)_(dt|ne)=([1-9]\d*)_nbins=([1-9]\d*)(?:_cutoff=([1-9]\d*))?")
@@ -68,37 +69,44 @@ class Representation:
         return self.build_on(events, PixelGrid.fitting(sensor_hw, loaded_size(sensor_hw, half_size)))
 
     def build_on(self, events: Events, grid: PixelGrid) -> NDArray[Any]:
-        frame = np.zeros((self.channels, *grid.size_hw), self.dtype)
+        return self.sparse_on(events, grid).dense((self.channels, *grid.size_hw))
+
+    def sparse_on(self, events: Events, grid: PixelGrid) -> SparseFrame:
         if len(events.t) == 0:
-            return frame
+            return SparseFrame(np.zeros(0, np.uint32), np.zeros(0, self.dtype))
         # As published: float32, and relative to the first and last event rather than to the window.
         age = (events.t - events.t[0]).astype(np.float32) / np.float32(max(events.t[-1] - events.t[0], 1))
-        pixel, polarity = grid.pixels(events.x, events.y), events.p.astype(np.int64)
+        pixel, polarity = grid.pixels(events.x, events.y), events.p.astype(np.uint8, copy=False)
         if not grid.is_identity:
-            kept = pixel >= 0
-            pixel, polarity, age = pixel[kept], polarity[kept], age[kept]
-        fill = self._fill_histogram if self.kind == "histogram" else self._fill_mixed_density
-        fill(frame.reshape(self.channels, -1), pixel, polarity, age)
-        return frame
+            kept = np.flatnonzero(pixel >= 0)
+            pixel, polarity, age = pixel.take(kept), polarity.take(kept), age.take(kept)
+        count = self._histogram if self.kind == "histogram" else self._mixed_density
+        cells, values = count(pixel.view(np.uint32), polarity, age)
+        return SparseFrame(cells, values) if values.all() else SparseFrame(cells[values != 0], values[values != 0])
 
-    def _fill_histogram(
-        self, frame: NDArray[Any], pixel: NDArray[Any], polarity: NDArray[Any], age: NDArray[Any]
-    ) -> None:
-        channel = polarity * self.bins + np.minimum((age * np.float32(self.bins)).astype(np.int64), self.bins - 1)
-        cells, counts = np.unique(channel * frame.shape[1] + pixel, return_counts=True)
-        frame.ravel()[cells] = np.minimum(counts % 256 if self.wrap_counts else counts, min(self.cutoff or 255, 255))
+    def _histogram(self, pixel: NDArray[Any], polarity: NDArray[Any], age: NDArray[Any]) -> SparseFrame:
+        channel = np.minimum((age * np.float32(self.bins)).astype(np.uint8), self.bins - 1) + polarity * self.bins
+        cells = pixel * self.channels + channel
+        cells.sort()
+        is_edge = np.ones(len(cells) + 1, bool)
+        np.not_equal(cells[1:], cells[:-1], out=is_edge[1:-1])
+        edges = np.flatnonzero(is_edge)
+        counts = edges[1:] - edges[:-1]
+        small = (counts if self.wrap_counts else np.minimum(counts, 255)).astype(np.uint8)
+        return SparseFrame(cells.take(edges[:-1]), np.minimum(small, min(self.cutoff or 255, 255)))
 
-    def _fill_mixed_density(
-        self, frame: NDArray[Any], pixel: NDArray[Any], polarity: NDArray[Any], age: NDArray[Any]
-    ) -> None:
+    def _mixed_density(self, pixel: NDArray[Any], polarity: NDArray[Any], age: NDArray[Any]) -> SparseFrame:
         age = np.clip(age, np.float32(1e-6), np.float32(1 - 1e-6))
         channel = np.maximum(np.float32(self.bins) + np.log2(age), 0).astype(np.int64)
+        active, rows = np.unique(pixel, return_inverse=True)
+        sums = np.zeros((len(active), self.bins), np.int8)
         # With many bins, float32 rounds the newest events up to one bin too far.
-        np.add.at(frame, (np.minimum(channel, self.bins - 1), pixel), (2 * polarity - 1).astype(np.int8))
-        np.cumsum(frame, axis=0, dtype=np.int8, out=frame)
+        np.add.at(sums, (rows, np.minimum(channel, self.bins - 1)), 2 * polarity.astype(np.int8) - 1)
+        np.cumsum(sums, axis=1, dtype=np.int8, out=sums)
         if self.cutoff:
             limit = min(self.cutoff, 127)
-            np.clip(frame, -limit, limit, out=frame)
+            np.clip(sums, -limit, limit, out=sums)
+        return SparseFrame((active[:, None] * self.bins + np.arange(self.bins, dtype=np.uint32)).ravel(), sums.ravel())
 
 
 def loaded_size(sensor_hw: tuple[int, int], half_size: bool) -> tuple[int, int]:

@@ -1,12 +1,14 @@
-"""RVT's preprocessed datasets, read unchanged."""
+"""The folders of a converted dataset. They are those of RVT's preprocessed datasets, which are read unchanged."""
 
 import json
 import zipfile
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,9 +16,11 @@ from core.errors import UserError, first_line, some
 from core.protocols import Split
 from data.events.box_files import box_rows, checked_records, map_array
 from data.events.classes import DROPPED, ClassList, numbered
-from data.events.hdf5 import checked_dataset, reading_hdf5
+from data.events.hdf5 import reading_hdf5
 from data.events.recording import FrameFormat, Recording, visible
 from data.events.representation import Representation
+from data.events.sparse import SparseFrame
+from data.events.stores import STORES, Storage
 
 FORMAT_VERSION = 1  # Of the attributes that our converter adds. RVT's own files have none.
 
@@ -25,6 +29,13 @@ FORMAT_VERSION = 1  # Of the attributes that our converter adds. RVT's own files
 class RecordingFiles:
     folder: Path
     frames: FrameFormat
+    storage: Storage
+
+    @classmethod
+    def found(cls, folder: Path, frames: FrameFormat) -> "RecordingFiles":
+        """In whichever format is there."""
+        choices = [cls(folder, frames, storage) for storage in STORES]
+        return next((files for files in choices if files.tensors.exists()), choices[-1])
 
     @property
     def labels(self) -> Path:
@@ -40,7 +51,8 @@ class RecordingFiles:
 
     @property
     def tensors(self) -> Path:
-        return self.representation / f"event_representations{'_ds2_nearest' if self.frames.half_size else ''}.h5"
+        size = "_ds2_nearest" if self.frames.half_size else ""
+        return self.representation / f"event_representations{size}{STORES[self.storage].suffix}"
 
     @property
     def frame_steps(self) -> Path:
@@ -49,6 +61,11 @@ class RecordingFiles:
     @property
     def step_times(self) -> Path:
         return self.representation / "timestamps_us.npy"
+
+    def write_tensors(self, frames: Iterable[SparseFrame], steps: int, attributes: Mapping[str, Any]) -> None:
+        with h5py.File(self.tensors, "w", locking=False) as file:
+            file.attrs.update(attributes)
+            STORES[self.storage].write(file, frames, steps, self.frames.shape, self.frames.representation.dtype)
 
 
 def unfinished_marker(root: Path, frames: FrameFormat) -> Path:
@@ -61,15 +78,16 @@ class RvtLayout:
         return root / split
 
     def recordings(self, root: Path, split: Split, frames: FrameFormat) -> list[Recording]:
+        return [open_recording(RecordingFiles.found(folder, frames)) for folder in self.folders(root, split, frames)]
+
+    def folders(self, root: Path, split: Split, frames: FrameFormat) -> list[Path]:
         if unfinished_marker(root, frames).exists():
             raise UserError(f"dataset.path={root}: its conversion has not finished; run `tapetum preprocess` again")
         if not (root / split).is_dir():
             raise UserError(
                 f"dataset.path={root}: has no {split}/ folder; give the folder that holds train/, val/ and test/"
             )
-        entries = visible(root / split)
-        folders = [path for path in entries if path.is_dir() or (path.is_symlink() and not path.exists())]
-        return [open_recording(RecordingFiles(folder, frames)) for folder in folders]
+        return [path for path in visible(root / split) if path.is_dir() or (path.is_symlink() and not path.exists())]
 
 
 def describe(frames: FrameFormat) -> dict[str, Any]:
@@ -87,7 +105,8 @@ def stored_format(folder: Path, representation: str, classes: ClassList | None =
     half_size = "_ds2" in path.name
     with reading_hdf5(path) as file:
         facts = json.loads(file.attrs.get("tapetum_dataset", "{}"))
-        sides = facts.get("sensor_hw") or [side << half_size for side in checked_dataset(file, "data").shape[-2:]]
+        store = next(store for store in STORES.values() if path.name.endswith(store.suffix))
+        sides = facts.get("sensor_hw") or [side << half_size for side in store.describe(file)[0][-2:]]
     if "classes" in facts:
         classes = ClassList(tuple(facts["classes"]))
     elif classes is None:
@@ -152,7 +171,8 @@ def open_recording(files: RecordingFiles) -> Recording:
         label_steps=steps,
         label_times=_frame_times(files, records, bounds),
         boxes=[boxes[edges[frame] : edges[frame + 1], :5] for frame in range(len(steps))],
-        read=partial(_read, files.tensors),
+        sparse=partial(STORES[files.storage].read, files.tensors),
+        shape=files.frames.shape,
         stored_bytes=files.tensors.stat().st_size,
     )
 
@@ -170,16 +190,10 @@ def _check_tensors(files: RecordingFiles) -> tuple[int, list[str] | None]:
     with reading_hdf5(files.tensors) as file:
         if file.attrs.get("tapetum_format", 0) > FORMAT_VERSION:
             raise UserError(f"{files.tensors}: written by a newer Tapetum; upgrade to read it")
-        data = checked_dataset(file, "data")
-        if data.shape[1:] != files.frames.shape or data.dtype != files.frames.representation.dtype:
+        shape, dtype = STORES[files.storage].describe(file)
+        if shape[1:] != files.frames.shape or dtype != files.frames.representation.dtype:
             raise UserError(
-                f"{files.tensors}: holds {data.dtype} frames of shape {data.shape[1:]}, but this dataset has "
+                f"{files.tensors}: holds {dtype} frames of shape {shape[1:]}, but this dataset has "
                 f"{files.frames.representation.dtype} {files.frames.shape}; check dataset= and dataset.resolution_hw"
             )
-        return len(data), json.loads(file.attrs.get("tapetum_dataset", "{}")).get("classes")
-
-
-def _read(path: Path, start: int, stop: int) -> NDArray[Any]:
-    # Opened for each read: a handle does not survive a fork, and thousands would exhaust the process's limit.
-    with reading_hdf5(path) as file:
-        return file["data"][start:stop]
+        return shape[0], json.loads(file.attrs.get("tapetum_dataset", "{}")).get("classes")

@@ -1,5 +1,6 @@
 """RVT's spatial augmentations. Frames are (steps, channels, height, width) and unpadded."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Protocol
 
@@ -164,6 +165,15 @@ def draw_transforms(options: Augmentation, seed: int, size_hw: Size, latest_boxe
     return transforms
 
 
+def pixel_sources(transforms: Sequence[Transform], size_hw: Size) -> Tensor:
+    """Return, for each pixel, the number of the one that the transforms put there, from 1. They only move pixels."""
+    numbers = torch.arange(1, size_hw[0] * size_hw[1] + 1, dtype=torch.int32).view(1, 1, *size_hw)
+    moved = numbers.float() if numbers.numel() < 2**24 else numbers.double()  # Exact either way.
+    for transform in transforms:
+        moved = transform.frames(moved)
+    return moved.flatten().int()
+
+
 def _cut_start(random: np.random.Generator, start: float, extent: float, cut: int, full: int) -> int:
     """Place a cut along one axis so that it holds the box, or lies inside a box that is larger."""
     reach = max(cut, extent)
@@ -176,8 +186,7 @@ def _shrunk(size_hw: tuple[int, ...], factor: float) -> Size:
 
 
 def _resize(frames: Tensor, size_hw: tuple[int, ...]) -> Tensor:
-    # Nearest-neighbour only copies bytes, and PyTorch has no int8 kernel for it.
-    return F.interpolate(frames.view(torch.uint8), size=tuple(size_hw), mode="nearest-exact").view(frames.dtype)
+    return F.interpolate(frames, size=tuple(size_hw), mode="nearest-exact")
 
 
 def _non_empty(boxes: Boxes) -> Boxes:

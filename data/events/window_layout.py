@@ -15,6 +15,7 @@ from data.events.label_files import read_yolo
 from data.events.raw import in_order, within_sensor
 from data.events.recording import FrameFormat, Recording, visible
 from data.events.representation import Events
+from data.events.sparse import SparseFrame
 from data.events.windows import join
 
 MAX_WINDOW_EVENTS = 50_000_000
@@ -57,12 +58,13 @@ def _open(path: Path, labels: Path, frames: FrameFormat) -> Recording:
         label_steps=np.zeros(1, np.int64),
         label_times=np.array([table[-1, 0] if len(table) else 0], np.int64),
         boxes=[frames.load_boxes(read_yolo(labels, frames.sensor_hw), labels)],
-        read=partial(_read, path, frames),
+        sparse=partial(_read, path, frames),
+        shape=frames.shape,
         stored_bytes=path.stat().st_size,
     )
 
 
-def _read(path: Path, frames: FrameFormat, start: int, stop: int) -> NDArray[Any]:
+def _read(path: Path, frames: FrameFormat, start: int, stop: int) -> list[SparseFrame]:
     t, x, y, p = np.array(_map_window(path)).T
     events = join(in_order(within_sensor([Events(x, y, p, t)], path, frames.sensor_hw), path, warn))
-    return frames.representation.build(events, frames.sensor_hw, half_size=frames.half_size)[None][start:stop]
+    return [frames.build(events)][start:stop]

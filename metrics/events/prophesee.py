@@ -49,7 +49,7 @@ class PropheseeAP(Metric):
             of_class = detections[:, 4:5] == torch.arange(len(self.class_names), device=detections.device)
             detections = detections[(of_class.cumsum(dim=0) * of_class).sum(dim=1) <= MAX_DETECTIONS]
         for state, boxes in ((self.truths, truth), (self.detections, detections)):
-            rows = torch.zeros(len(boxes), COLUMNS, dtype=torch.float64, device=self.device)
+            rows = torch.zeros(len(boxes), COLUMNS, dtype=torch.float64)
             rows[:, 0], rows[:, 1], rows[:, 2 : 2 + boxes.shape[1]] = recording, frame, boxes
             state.append(rows)
 
@@ -76,7 +76,8 @@ class PropheseeAP(Metric):
     def sync(self, *args: Any, **kwargs: Any) -> None:
         # A rank without frames still has to offer rows of the right shape and type.
         for state in (self.truths, self.detections):
-            state.append(torch.zeros(0, COLUMNS, dtype=torch.float64, device=self.device))
+            rows = torch.cat([torch.zeros(0, COLUMNS, dtype=torch.float64), *(part.cpu() for part in state)])
+            state[:] = [rows.to(self.device)]
         super().sync(*args, **kwargs)
 
     def compute(self) -> dict[str, Tensor]:

@@ -21,16 +21,19 @@ class SelfAttention(nn.Module):
         self.qkv = nn.Linear(width, 3 * width)
         self.proj = nn.Linear(width, width)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        """(groups, tokens, channels) to the same shape."""
+    def forward(self, tokens: Tensor, group_size: int) -> Tensor:
+        """(tokens, channels) to the same shape. Each run of `group_size` tokens attends to itself."""
+        heads = tokens.shape[1] // self.head_width
         # The checkpoints store q, k and v head by head, not as three blocks.
-        query, key, value = self.qkv(tokens).unflatten(2, (-1, 3 * self.head_width)).transpose(1, 2).chunk(3, dim=3)
-        # On groups this small, the CPU's fused kernel is the slower one backward. The GPU's is not deterministic.
+        by_head = self.qkv(tokens).view(-1, group_size, heads, 3 * self.head_width).transpose(1, 2)
+        # On groups this small, the CPU's fused kernel is the slower one. The GPU's is not deterministic.
         if tokens.is_cuda and not torch.are_deterministic_algorithms_enabled():
-            mixed = F.scaled_dot_product_attention(query, key, value)
+            mixed = F.scaled_dot_product_attention(*by_head.chunk(3, dim=3))
         else:
-            mixed = ((query * self.head_width**-0.5) @ key.transpose(2, 3)).softmax(dim=3) @ value
-        return self.proj(mixed.transpose(1, 2).flatten(2))
+            query, key, value = by_head.flatten(0, 1).chunk(3, dim=2)
+            weights = torch.bmm(query * self.head_width**-0.5, key.mT).softmax(dim=2)
+            mixed = torch.bmm(weights, value).unflatten(0, (-1, heads))
+        return self.proj(mixed.transpose(1, 2).reshape(tokens.shape))
 
 
 class Mlp(nn.Module):
@@ -49,7 +52,7 @@ class ScaledResidual(nn.Module):
         self.gamma = nn.Parameter(torch.full((width,), 1e-5))
 
     def forward(self, trunk: Tensor, branch: Tensor) -> Tensor:
-        return trunk + branch * self.gamma.to(trunk.dtype)
+        return torch.addcmul(trunk, branch, self.gamma.to(trunk.dtype))
 
 
 class TransformerBlock(nn.Module):
@@ -62,8 +65,8 @@ class TransformerBlock(nn.Module):
         self.mlp = Mlp(width)
         self.ls2 = ScaledResidual(width)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        tokens = self.ls1(tokens, self.self_attn(self.norm1(tokens)))
+    def forward(self, tokens: Tensor, group_size: int) -> Tensor:
+        tokens = self.ls1(tokens, self.self_attn(self.norm1(tokens), group_size))
         return self.ls2(tokens, self.mlp(self.norm2(tokens)))
 
 
@@ -81,14 +84,14 @@ class WindowThenGrid(nn.Module):
         _, height, width, channels = maps.shape
         rows, columns = self.partition_hw
         groups = maps.reshape(-1, height // rows, rows, width // columns, columns, channels).transpose(2, 3)
-        tokens = self.att_window(groups.reshape(-1, rows * columns, channels))
+        tokens = self.att_window(groups.reshape(-1, channels), rows * columns)
         return tokens.view(groups.shape).transpose(2, 3).reshape(maps.shape)
 
     def grid(self, maps: Tensor) -> Tensor:
         _, height, width, channels = maps.shape
         rows, columns = self.partition_hw
         groups = maps.reshape(-1, rows, height // rows, columns, width // columns, channels).permute(0, 2, 4, 1, 3, 5)
-        tokens = self.att_grid(groups.reshape(-1, rows * columns, channels))
+        tokens = self.att_grid(groups.reshape(-1, channels), rows * columns)
         return tokens.view(groups.shape).permute(0, 3, 1, 4, 2, 5).reshape(maps.shape)
 
     def forward(self, maps: Tensor) -> Tensor:

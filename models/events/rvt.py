@@ -1,11 +1,13 @@
 """RVT: Gehrig and Scaramuzza, "Recurrent Vision Transformers for Object Detection with Event Cameras", CVPR 2023."""
 
 import math
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from core.errors import UserError
 from models.events.backbone import STRIDES, LstmState, RecurrentBackbone, working_dtype
@@ -15,6 +17,7 @@ from ops.events.boxes import anchor_grid
 
 Size = Literal["tiny", "small", "base"]
 USUAL_GROUP_SIDE = 320  # In input pixels, as published for both datasets.
+CPU_PIECE_PIXELS = 1 << 21  # Without gradients, a CPU is quicker on a few frames at a time, and needs less memory.
 
 
 class Dimensions(NamedTuple):
@@ -48,7 +51,7 @@ class RVT(nn.Module):
         super().__init__()
         width, head_width, bottlenecks = SIZES[size]
         splits = splits or max(round(max(size_hw) / USUAL_GROUP_SIDE), 1)
-        self.width = width
+        self.width, self.recompute = width, False
         self.partition_hw = rows, columns = partition_size(size_hw, splits)
         self.padded_hw = rows * splits * STRIDES[-1], columns * splits * STRIDES[-1]
         self.backbone = RecurrentBackbone(in_channels, width, head_width, self.partition_hw)
@@ -63,13 +66,9 @@ class RVT(nn.Module):
 
     def pad(self, events: Tensor) -> Tensor:
         """(steps, batch, channels, height, width) counts to padded floats with the channels last."""
-        steps, batch, channels, height, width = events.shape
-        if torch.compiler.is_exporting():  # There, writing into a slice would become a slow scatter.
-            margins = 0, self.padded_hw[1] - width, 0, self.padded_hw[0] - height
-            return F.pad(events[0], margins).permute(0, 2, 3, 1)[None]
-        padded = events.new_zeros(steps, batch, *self.padded_hw, channels, dtype=working_dtype(self.anchors))
-        padded[:, :, :height, :width] = events.permute(0, 1, 3, 4, 2)
-        return padded
+        height, width = events.shape[3:]
+        margins = 0, 0, 0, self.padded_hw[1] - width, 0, self.padded_hw[0] - height
+        return F.pad(events.permute(0, 1, 3, 4, 2), margins).to(working_dtype(self.anchors))
 
     def forward(
         self, events: Tensor, states: list[LstmState] | None = None, frames: Tensor | None = None
@@ -79,8 +78,29 @@ class RVT(nn.Module):
         `frames` holds `step * batch + sample` for each frame that should reach the head (None: all).
         Returns the head's raw rows, (frames, anchors, 5 + classes), and the states after the last step.
         """
-        features, states = self.backbone(self.pad(events), states)
-        maps = [feature.flatten(0, 1) for feature in features[1:]]
+        if self.recompute and torch.is_grad_enabled():
+            maps, states = self._in_pieces(events, states, math.ceil(math.sqrt(len(events) / 3)))
+        elif events.device.type == "cpu" and not torch.is_grad_enabled() and len(events) > 1:
+            maps, states = self._in_pieces(events, states, max(CPU_PIECE_PIXELS // events[0, :, 0].numel(), 1))
+        else:
+            maps, states = self._features(events, states)
         if frames is not None:
             maps = [level.index_select(0, frames) for level in maps]
-        return self.yolox_head(self.fpn([level.permute(0, 3, 1, 2) for level in maps])), states
+        return self.head(maps), states
+
+    def head(self, maps: Sequence[Tensor]) -> Tensor:
+        return self.yolox_head(self.fpn([level.permute(0, 3, 1, 2) for level in maps]))
+
+    def _features(self, events: Tensor, states: list[LstmState] | None) -> tuple[list[Tensor], list[LstmState]]:
+        features, states = self.backbone(self.pad(events), states)
+        return [feature.flatten(0, 1) for feature in features[1:]], states
+
+    def _in_pieces(self, events: Tensor, states: Any, steps: int) -> tuple[list[Tensor], list[LstmState]]:
+        pieces = []
+        for piece in events.split(steps):
+            if torch.is_grad_enabled():
+                maps, states = checkpoint(self._features, piece, states, use_reentrant=False, preserve_rng_state=False)
+            else:
+                maps, states = self._features(piece, states)
+            pieces.append(maps)
+        return [torch.cat(level) for level in zip(*pieces, strict=True)], states

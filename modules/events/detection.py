@@ -1,6 +1,6 @@
 """Training and evaluating RVT."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,13 @@ from core.types import Fraction, PositiveInt
 from data.events.drawing import side_by_side
 from data.events.spec import EventBatch, EventSpec
 from metrics.events.prophesee import PropheseeAP
-from models.events.backbone import LstmState
+from models.events.backbone import LstmState, working_dtype
 from models.events.rvt import RVT, Size
-from modules.events.engines import TorchEngine
+from modules.events.engines import ENGINES, EngineName
 from modules.events.file_scores import score_box_files
 from modules.events.fine_tuning import adapt
-from modules.events.streaming import StreamingDetector
+from modules.events.latency import time_streaming
+from modules.events.streaming import Engine, StreamingDetector
 from modules.optimizer import OptimizerFactory
 from ops.events.boxes import decode, suppress
 from ops.events.loss import detection_losses
@@ -47,12 +48,14 @@ class EventDetection(pl.LightningModule):
         backbone: BackboneOptions,
         postprocess: Postprocess,
         classes_from: dict[str, str] | None = None,
+        recompute: bool = False,
     ) -> None:
         super().__init__()
         self.spec, self.make_optimizer, self.postprocess = spec, optimizer, postprocess
         self.classes_from = classes_from or {}
         # Named as in the official checkpoints, whose keys are therefore ours.
         self.mdl = RVT(size, spec.channels, len(spec.classes), spec.size_hw, backbone.partition_split_32)
+        self.mdl.recompute = recompute
         scale = 1 if spec.size_hw == spec.sensor_hw else 0.5
         self.average_precision = PropheseeAP(
             spec.metric_suffixes, spec.min_side * scale, spec.min_diagonal * scale, spec.skip_us
@@ -60,6 +63,7 @@ class EventDetection(pl.LightningModule):
         # Recurrent state belongs to a batch slot. Validation has its own, so training's streams go on after it.
         self.train_states: list[LstmState] | None = None
         self.eval_states: list[LstmState] | None = None
+        self._compiled: Callable[..., Any] | None = None
 
     def configure_optimizers(self) -> Any:
         return self.make_optimizer(self)
@@ -71,13 +75,35 @@ class EventDetection(pl.LightningModule):
         raw, states = self.mdl(batch.events, states, batch.frames)
         return raw, [(hidden.detach(), cell.detach()) for hidden, cell in states]
 
-    def training_step(self, batch: EventBatch) -> dict[str, Tensor]:
-        raw, self.train_states = self._run(batch, self.train_states)
+    def _losses(self, batch: EventBatch, states: list[LstmState] | None) -> tuple[dict[str, Tensor], Tensor, Any]:
+        raw, states = self._run(batch, states)
         corner, sides, label = batch.boxes.split([2, 2, 1], dim=2)
         losses = detection_losses(raw, self.mdl.anchors, torch.cat([label, corner + sides / 2, sides], dim=2))
+        return losses, raw.detach(), states
+
+    def compile_step(self, backend: Any) -> None:
+        self._compiled = torch.compile(EventDetection._losses, backend=backend, dynamic=False)
+
+    def _compiled_losses(self, batch: EventBatch) -> tuple[dict[str, Tensor], Tensor, Any]:
+        """One graph serves every batch: only the numbers of label frames and of boxes vary."""
+        assert self._compiled
+        for tensor, axes in ((batch.frames, [0]), (batch.boxes, [0, 1])):
+            torch._dynamo.maybe_mark_dynamic(tensor, axes)
+        states = self.train_states or self.mdl.zero_states(len(batch.reset))
+        dtype = working_dtype(self.mdl.anchors)
+        states = [(hidden.to(dtype).contiguous(), cell.to(dtype).contiguous()) for hidden, cell in states]
+        events = batch.events.permute(0, 1, 3, 4, 2).contiguous().permute(0, 1, 4, 2, 3)
+        return self._compiled(self, batch._replace(events=events), states)
+
+    def training_step(self, batch: EventBatch) -> dict[str, Tensor]:
+        # The compiler would make special cases of no label frame and of one.
+        if self._compiled and len(batch.frames) > 1:
+            losses, raw, self.train_states = self._compiled_losses(batch)
+        else:
+            losses, raw, self.train_states = self._losses(batch, self.train_states)
         for name, value in losses.items():
             self.log(f"train/{name}", value, batch_size=len(batch.reset))
-        return {"loss": losses["loss"], "raw": raw.detach()}
+        return {"loss": losses["loss"], "raw": raw}
 
     def _detect(self, raw: Tensor, confidence_threshold: float) -> list[Tensor]:
         """Return each frame's rows of x, y, w, h, class, class score. The protocol ranks by that score alone."""
@@ -86,8 +112,8 @@ class EventDetection(pl.LightningModule):
 
     def validation_step(self, batch: EventBatch) -> dict[str, Tensor]:
         raw, self.eval_states = self._run(batch, self.eval_states)
-        detections = self._detect(raw, self.postprocess.confidence_threshold)
-        for (recording, step, time), truth, found in zip(batch.origins.tolist(), batch.boxes, detections, strict=True):
+        detections, truths = self._detect(raw, self.postprocess.confidence_threshold), batch.boxes.cpu()
+        for (recording, step, time), truth, found in zip(batch.origins.tolist(), truths, detections, strict=True):
             self.average_precision.update(recording, step, time, truth, found)
         return {"raw": raw}
 
@@ -123,10 +149,20 @@ class EventDetection(pl.LightningModule):
             )
         ]
 
-    def detector(self, sensor_hw: tuple[int, int] | None = None) -> StreamingDetector:
+    def engine(self, name: EngineName) -> Engine:
+        return ENGINES[name](self.mdl, (self.spec.channels, *self.spec.size_hw))
+
+    def detector(
+        self, sensor_hw: tuple[int, int] | None = None, engine: EngineName | Engine = "torch"
+    ) -> StreamingDetector:
         """Return a detector for a live camera or a recording. Its sensor may differ from the one trained on."""
-        engine = TorchEngine(self.mdl, self.postprocess.confidence_threshold, self.postprocess.nms_threshold)
-        return StreamingDetector(engine, self.spec, sensor_hw)
+        thresholds = self.postprocess.confidence_threshold, self.postprocess.nms_threshold
+        engine = self.engine(engine) if isinstance(engine, str) else engine
+        return StreamingDetector(engine, self.spec, thresholds, sensor_hw)
+
+    def time_inference(self, seconds: float) -> dict[str, Any]:
+        names: list[EngineName] = list(ENGINES) if self.device.type == "cpu" else ["torch"]
+        return time_streaming(self.mdl, self.spec, {name: self.detector(engine=name) for name in names}, seconds)
 
     def adapt_weights(self, weights: Mapping[str, Tensor], trained_on: Mapping[str, Any]) -> dict[str, Tensor]:
         return adapt(weights, self.state_dict(), self.spec.classes, trained_on.get("classes"), self.classes_from)

@@ -1,26 +1,101 @@
-"""Running RVT on one frame after another."""
+"""Running RVT on one frame after another, in PyTorch or in ONNX Runtime."""
 
-from typing import Any
+import copy
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor, nn
 
+from core.onnx_files import open_session, to_onnx
+from data.events.sparse import SparseFrame
 from models.events.backbone import LstmState
+from models.events.folding import folded
 from models.events.rvt import RVT
-from ops.events.boxes import decode, suppress
+from ops.events.boxes import decode
+from ops.events.sparse_stem import SparseStem
+
+EngineName = Literal["torch", "onnx"]
+STEM = "backbone.stages.0.downsample_cf2cl.conv"
+
+
+class Backbone(nn.Module):
+    """One step: the input and the states in, the states out. Every other one is a stage's features."""
+
+    def __init__(self, network: RVT) -> None:
+        super().__init__()
+        self.backbone = network.backbone
+
+    def forward(self, maps: Tensor, *states: Tensor) -> list[Tensor]:
+        pairs: list[LstmState] = list(zip(states[::2], states[1::2], strict=True))
+        return [part for state in self.backbone(maps[None], pairs)[1] for part in state]
+
+
+class NeckAndHead(nn.Module):
+    def __init__(self, network: RVT) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, *features: Tensor) -> Tensor:
+        return decode(self.network.head(features), self.network.anchors)
 
 
 class TorchEngine:
-    def __init__(self, network: RVT, confidence_threshold: float, nms_threshold: float) -> None:
-        self.network, self.thresholds = network.eval(), (confidence_threshold, nms_threshold)
-        self.states: list[LstmState] | None = None
+    def __init__(self, network: RVT, shape: tuple[int, int, int]) -> None:
+        self.network, self.shape, self.device = folded(network), shape, network.anchors.device
+        self.stem: SparseStem | None = None
+        if self.device.type == "cpu":
+            weight = self.network.get_parameter(f"{STEM}.weight").numpy()
+            self.stem = SparseStem(weight, shape[1:], network.padded_hw)
+            self.network.set_submodule(STEM, nn.Identity())
+        self.parts = Backbone(self.network).eval(), NeckAndHead(self.network).eval()
+        self.reset()
 
     def reset(self) -> None:
-        self.states = None
+        self.states = [part for state in self.network.zero_states(1) for part in state]
+
+    def _input(self, frame: SparseFrame) -> Tensor:
+        if self.stem:
+            return torch.from_numpy(self.stem(*frame))[None]
+        channels, height, width = self.shape
+        cells, values = (torch.from_numpy(part).to(self.device) for part in (frame.cells.view(np.int32), frame.values))
+        dense = values.new_zeros(height * width * channels).index_put_((cells,), values)
+        return self.network.pad(dense.view(1, 1, height, width, channels).permute(0, 1, 4, 2, 3))[0]
 
     @torch.inference_mode()
-    def __call__(self, frame: NDArray[Any]) -> NDArray[np.float32]:
-        anchors = self.network.anchors
-        raw, self.states = self.network(torch.from_numpy(frame).to(anchors.device)[None, None], self.states)
-        return suppress(decode(raw, anchors), *self.thresholds)[0].cpu().numpy()
+    def advance(self, frame: SparseFrame) -> None:
+        self.states = self.parts[0](self._input(frame), *self.states)
+
+    @torch.inference_mode()
+    def rows(self) -> Tensor:
+        return self.parts[1](*self.states[2::2])
+
+
+class OnnxEngine:
+    """Quicker for each step on a CPU, after some seconds of exporting."""
+
+    def __init__(self, network: RVT, shape: tuple[int, int, int]) -> None:
+        self.plain = plain = TorchEngine(copy.deepcopy(network).cpu(), shape)
+        maps = torch.zeros_like(plain.states[0])
+        examples = [maps, *plain.states], plain.states[2::2]
+        self.sessions = [
+            open_session(to_onnx(part, inputs).SerializeToString())
+            for part, inputs in zip(plain.parts, examples, strict=True)
+        ]
+        self.names = [[value.name for value in session.get_inputs()] for session in self.sessions]
+        self.reset()
+
+    def reset(self) -> None:
+        self.states: list[NDArray[Any]] = [state.numpy() for state in self.plain.states]
+
+    def advance(self, frame: SparseFrame) -> None:
+        assert self.plain.stem
+        inputs = self.plain.stem(*frame)[None], *self.states
+        self.states = self.sessions[0].run(None, dict(zip(self.names[0], inputs, strict=True)))
+
+    def rows(self) -> Tensor:
+        return torch.from_numpy(self.sessions[1].run(None, dict(zip(self.names[1], self.states[2::2], strict=True)))[0])
+
+
+ENGINES: dict[EngineName, type[TorchEngine | OnnxEngine]] = {"torch": TorchEngine, "onnx": OnnxEngine}

@@ -19,6 +19,7 @@ from core.types import PositiveInt
 from data.events.simulator import Scene
 from data.events.windows import cut_windows
 from models.events.backbone import STRIDES, LstmState
+from models.events.folding import folded
 from models.events.rvt import RVT
 from modules.events.detection import EventDetection
 from ops.events.boxes import decode
@@ -70,8 +71,8 @@ class Exporter:
         inputs = dict(zip(STATE_NAMES, (part for state in network.zero_states(2) for part in state), strict=True))
         inputs = {"events": torch.zeros(2, spec.channels, *spec.size_hw), **inputs}
         outputs = ["detections", *(f"next_{name}" for name in STATE_NAMES)]
-        with exported(OneStep(network), inputs, outputs, self.metadata(), output) as candidate:
-            agreement = self._compare(open_session(candidate))
+        with exported(OneStep(folded(network)), inputs, outputs, self.metadata(), output) as candidate:
+            agreement = self._compare(open_session(candidate.read_bytes()))
         say(f"Checked   {self.check_steps} steps against PyTorch, at batch 1 and 3: {agreement}")
         height, width = spec.size_hw
         say(f"Inputs    events [batch, {spec.channels}, {height}, {width}], then {len(STATE_NAMES)} states")

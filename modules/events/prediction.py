@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,13 +25,16 @@ from data.events.grid import PixelGrid
 from data.events.labels import Labels, no_labels, place_labels
 from data.events.raw import EventFile
 from data.events.readers.source import Reading, SensorSide
+from data.events.sparse import SparseFrame
 from data.events.survey import Survey, fits, work_out_sensor
 from data.events.windows import event_balance
 from modules.events.box_writers import csv_writer, npy_writer
 from modules.events.detection import EventDetection
-from modules.events.streaming import StreamingDetector, count_steps
+from modules.events.engines import EngineName
+from modules.events.streaming import Engine, StreamingDetector, count_steps
 
 FORMAT_VERSION = 1
+ONNX_PAYS_FROM = 1000  # Steps.
 
 
 class Playback(NamedTuple):
@@ -41,6 +44,7 @@ class Playback(NamedTuple):
     num_steps: int
     first_t: int
     labels: Labels
+    label_names: tuple[str, ...]  # For labels that have only a number.
     picture_scale: float = 1.0
 
 
@@ -54,6 +58,11 @@ class Predictor:
     ground_truth: bool
     labels_path: Path | None
     sensor_hw: tuple[SensorSide, SensorSide] | None
+    engine: EngineName
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return self.model.engine(self.engine)
 
     @property
     def reading(self) -> Reading:
@@ -107,7 +116,7 @@ class Predictor:
         return fallback[0], f"not stated; taken to be {fallback[1]}, unless you give predict.sensor_hw"
 
     def _detector(self, name: str, sensor_hw: tuple[int, int], how: str) -> StreamingDetector:
-        detector, (height, width) = self.model.detector(sensor_hw), self.model.spec.sensor_hw
+        detector, (height, width) = self.model.detector(sensor_hw, self._engine), self.model.spec.sensor_hw
         detector.max_pause_us = None  # The survey has applied the user's limit.
         line = f"{name}: sensor {sensor_hw[0]} × {sensor_hw[1]} ({how})"
         if sensor_hw != (height, width):
@@ -143,7 +152,7 @@ class Predictor:
 
         drawable = ((time, boxes, partial(event_balance, events, sensor_hw)) for time, boxes, events in steps())
         count = count_steps(survey.first_t, survey.last_t, self.model.spec.step_us)
-        return Playback(drawable, count, survey.first_t, labels)
+        return Playback(drawable, count, survey.first_t, labels, self._label_names(sensor_hw))
 
     def _converted(self, name: str, folder: Path) -> Playback:
         spec = self.model.spec
@@ -158,11 +167,16 @@ class Predictor:
         fitted = PixelGrid.fitting(stored.shape[1:], spec.size_hw)
         detector.grid = PixelGrid(stored.sensor_hw, spec.size_hw, fitted.scale * scale)
         steps = (
-            (time, detector.detect(fitted.resample(frame), time), partial(balance_of, frame))
+            (time, detector.detect(SparseFrame.of(fitted.resample(frame)), time), partial(balance_of, frame))
             for time, frame in zip(recording.step_times.tolist(), recording.frames(), strict=True)
         )
         labels = recording.labels if self.ground_truth else no_labels()
-        return Playback(steps, len(recording.step_times), int(recording.step_times[0]) - spec.step_us, labels, scale)
+        first_t, names = int(recording.step_times[0]) - spec.step_us, self._label_names(stored.sensor_hw)
+        return Playback(steps, len(recording.step_times), first_t, labels, names, scale)
+
+    def _label_names(self, sensor_hw: tuple[int, int]) -> tuple[str, ...]:
+        """Another camera's class numbers are unlikely to be the model's."""
+        return self.model.spec.classes if sensor_hw == self.model.spec.sensor_hw else ()
 
     def _marks(self, boxes: NDArray[Any], time: int, playback: Playback) -> list[Mark]:
         spec, labels, scale = self.model.spec, playback.labels, playback.picture_scale
@@ -177,7 +191,9 @@ class Predictor:
         first, stop = np.searchsorted(times, [time - spec.step_us // 2, time + spec.step_us - spec.step_us // 2])
         nearby = labels.records[np.searchsorted(times, times[stop - 1]) : stop] if stop > first else labels.records[:0]
         for row in box_rows(nearby):
-            marks.append(Mark(row[:4] * scale, labels.name_of(int(row[4]), spec.classes), TRUTH_COLOUR, dashed=True))
+            marks.append(
+                Mark(row[:4] * scale, labels.name_of(int(row[4]), playback.label_names), TRUTH_COLOUR, dashed=True)
+            )
         return marks
 
     def _write(self, name: str, playback: Playback, output: Path) -> None:
@@ -196,5 +212,7 @@ class Predictor:
                     title = f"{(time - playback.first_t) / 1e6:.2f} s  {name}{legend}"
                     film(draw(balance(), self._marks(boxes, time, playback), title))
                 bar.update(done, "steps")
+        if self.engine == "torch" and self.model.device.type == "cpu" and playback.num_steps >= ONNX_PAYS_FROM:
+            say(f"{name}: on a CPU, predict.engine=onnx is quicker for a recording this long")
         tally = ", ".join(f"{spec.classes[label]} {count:,}" for label, count in sorted(found.items())) or "no boxes"
         say(f"{name}: {tally} in {counted(playback.num_steps, 'step')} ({clock.monotonic() - started:.1f} s)")

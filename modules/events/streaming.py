@@ -5,12 +5,15 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
 from core.errors import UserError
 from data.events.grid import PixelGrid
 from data.events.representation import Events
+from data.events.sparse import SparseFrame
 from data.events.spec import EventSpec
 from data.events.windows import NO_EVENTS, join, window_bounds
+from ops.events.boxes import suppress
 
 MAX_PAUSE_US = 600 * 10**6
 DETECTION = np.dtype(
@@ -25,8 +28,11 @@ class Engine(Protocol):
 
     def reset(self) -> None: ...
 
-    def __call__(self, frame: NDArray[Any]) -> NDArray[np.float32]:
-        """Return rows of x1, y1, x2, y2, objectness, class score and class, best first."""
+    def advance(self, frame: SparseFrame) -> None:
+        """Take the frame into the backbone's state."""
+
+    def rows(self) -> Tensor:
+        """Return the head's decoded rows for that state, (1, anchors, 5 + classes)."""
 
 
 class Step(NamedTuple):
@@ -54,11 +60,12 @@ class StreamingDetector:
         self,
         engine: Engine,
         spec: EventSpec,
+        thresholds: tuple[float, float],  # Of confidence, and of overlap in NMS.
         sensor_hw: tuple[int, int] | None = None,
         max_pause_us: float | None = MAX_PAUSE_US,
     ) -> None:
         self.engine, self.spec, self.max_pause_us = engine, spec, max_pause_us
-        self.classes, self.representation = spec.classes, spec.tensors()
+        self.classes, self.representation, self.thresholds = spec.classes, spec.tensors(), thresholds
         self.grid = PixelGrid.fitting(
             spec.sensor_hw if sensor_hw is None else (sensor_hw[0], sensor_hw[1]), spec.size_hw
         )
@@ -121,11 +128,15 @@ class StreamingDetector:
             rows = window_bounds(held, time, self.representation)
             self._held = [held.take(slice(rows.start, None))]
             window = held.take(rows)
-            yield Step(time, self.detect(self.representation.build_on(window, self.grid), time), window)
+            yield Step(time, self.detect(self.representation.sparse_on(window, self.grid), time), window)
 
-    def detect(self, frame: NDArray[Any], time: int) -> NDArray[Any]:
-        """Take one step on a ready tensor of the model's size."""
-        rows = self.engine(frame)
+    def detect(self, frame: SparseFrame, time: int) -> NDArray[Any]:
+        """Take one step on a ready frame of the model's size."""
+        self.engine.advance(frame)
+        return self.boxes(self.engine.rows(), time)
+
+    def boxes(self, decoded: Tensor, time: int) -> NDArray[Any]:
+        rows = suppress(decoded, *self.thresholds)[0].numpy()
         corners = (rows[:, :4] / np.float32(self.grid.scale)).clip(
             0, np.array(self.grid.sensor_hw[::-1] * 2, np.float32)
         )

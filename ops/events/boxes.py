@@ -42,7 +42,11 @@ def _area(sides: Tensor) -> Tensor:
 
 
 def suppress(decoded: Tensor, confidence_threshold: float, nms_threshold: float) -> list[Tensor]:
-    """Return each frame's detections, best first: x1, y1, x2, y2, objectness, class score, class."""
+    """Return each frame's detections, best first: x1, y1, x2, y2, objectness, class score, class.
+
+    They are on the CPU: one copy for all frames costs less than waiting for the device several times in each.
+    """
+    decoded = decoded.cpu()
     class_score, class_id = decoded[..., 5:].max(dim=-1, keepdim=True)
     corners = box_convert(decoded[..., :4], "cxcywh", "xyxy")
     detections = []

@@ -123,7 +123,7 @@ def test_state_is_carried_in_its_slot_and_dropped_on_a_reset(small_gen1):
     model = EventDetection(data.spec, None, "tiny", type("Options", (), {"partition_split_32": 1}), None).eval()
 
     def run(states, *clips):
-        return model._run(data.load(("train", clips)).batch, states)[1]
+        return model._run(data.load(("train", clips)).batch.expand(), states)[1]
 
     states = run(run(None, Clip(0, 0, 5), Clip(1, 0, 5)), Clip(0, 5, 10, reset=False), Clip(2, 0, 5))
     frames = [torch.from_numpy(data.recordings["train"][i].read(0, stop))[:, None] for i, stop in [(0, 10), (2, 5)]]
@@ -142,8 +142,8 @@ def test_a_damaged_chunk_stops_the_run_unless_skipping_is_allowed(train, small_g
     source = dataset_path(small_gen1)
     for path in shutil.copytree(source, tmp_path / "damaged").glob("train/*000/**/*.h5"):
         with h5py.File(path, "a") as file:
-            for step in range(len(file["data"])):
-                file["data"].id.write_direct_chunk((step, 0, 0, 0), bytes(64))
+            for first in range(0, len(file["gaps"]), file["gaps"].chunks[0]):
+                file["gaps"].id.write_direct_chunk((first,), bytes(range(64)))
     words = ["dataset.path=damaged", "training.max_steps=6", "hardware.num_workers.train=1"]
     train(*words).refused("demo_train_000", "damaged", "training.max_unreadable_share")
     assert "skipped unreadable example 1" in train(*words, "training.max_unreadable_share=0.1").succeeded().err

@@ -22,7 +22,7 @@ LABEL_STEPS = st.lists(st.sets(st.integers(0, 40), min_size=1, max_size=8).map(s
 def recordings(label_steps, classes=None):
     def one(index, steps):
         boxes = [np.array([[0, 0, 9, 9, classes[index] if classes else 0]], np.float32) for _ in steps]
-        return Recording(str(index), steps[-1] + 1, np.array(steps), np.array(steps), boxes, None, 0)
+        return Recording(str(index), steps[-1] + 1, np.array(steps), np.array(steps), boxes, None, (20, 64, 64), 0)
 
     return [one(index, steps) for index, steps in enumerate(label_steps)]
 
@@ -138,7 +138,7 @@ def test_a_batch_holds_the_stored_steps_with_their_labels_and_zeros_after_a_shor
     data.open(["train"])
     recording = data.recordings["train"][0]
     clips = [sampling.Clip(0, 0, 11, True, last_only), sampling.Clip(0, 22, 26, False, last_only)]
-    batch = data.load(("train", clips)).batch
+    batch = data.load(("train", clips)).batch.expand()
     assert torch.equal(batch.events[:4, 1], torch.from_numpy(recording.read(22, 26)))
     assert not batch.events[4:, 1].any()
     assert batch.reset.tolist() == [True, False]

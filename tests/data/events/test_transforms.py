@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data.events.boxes import scale
-from data.events.transforms import Flip, Rotate, ZoomIn, ZoomOut, draw_transforms
+from data.events.transforms import Flip, Rotate, ZoomIn, ZoomOut, draw_transforms, pixel_sources
 from tests.support import assert_close, event_data, reference_cases
 
 CASES = reference_cases("augmentation.npz")
@@ -20,10 +20,10 @@ PUBLISHED = event_data().batch_maker.augmentations
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8])
-def test_frames_and_boxes_equal_the_originals(name, dtype):
+def test_frames_and_boxes_equal_the_originals(name):
     transform = TRANSFORMS[name](*CASES[name].get("params", np.zeros(0)).tolist())
-    got = transform.frames(torch.from_numpy(IMAGE)[None].view(dtype))[0].view(torch.uint8)
+    after_a_zero = np.pad(IMAGE.reshape(len(IMAGE), -1), [(0, 0), (1, 0)])
+    got = after_a_zero[:, pixel_sources([transform], (48, 64)).numpy()].reshape(IMAGE.shape)
     np.testing.assert_array_equal(got, CASES[name]["image"])
     assert_close(transform.boxes(BOXES.copy(), (48, 64)), CASES[name]["boxes"], 1e-4)
 

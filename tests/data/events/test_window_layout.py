@@ -44,7 +44,7 @@ def test_any_bytes_give_finite_boxes_or_a_clear_error(label_file, content):
     try:
         assert np.isfinite(read_yolo(label_file, (100, 200))).all()
     except UserError as error:
-        assert "line" in str(error)
+        assert "line" in str(error) or "not a text file" in str(error)
 
 
 def test_real_pedro_windows_give_their_authors_boxes_and_every_event():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from models.events.folding import folded
 from models.events.rvt import RVT, partition_size
 from ops.events.boxes import decode, suppress
 from ops.events.loss import detection_losses
@@ -121,3 +122,10 @@ def test_one_call_over_a_clip_equals_a_call_for_each_frame(network, clip):
         parts.append(raw)
     torch.testing.assert_close(torch.cat(parts), whole, rtol=3e-5, atol=3e-5)
     torch.testing.assert_close(states, whole_states, rtol=3e-5, atol=3e-5)
+
+
+@torch.no_grad()
+def test_folding_and_running_in_pieces_keep_the_reference_boxes(network, clip, monkeypatch):
+    monkeypatch.setattr("models.events.rvt.CPU_PIECE_PIXELS", 1)
+    decoded = decode(folded(network)(clip.to(network.anchors.device))[0], network.anchors)
+    assert_close(decoded[-2:], WANT["t2_decoded"], 1e-4)

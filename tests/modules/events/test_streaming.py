@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -82,3 +84,12 @@ def test_a_bad_packet_is_refused_and_changes_nothing(detector, packet, message):
     with pytest.raises(UserError, match=message):
         detector.push(*packet)
     assert np.concatenate([detector.push(*EVENTS), detector.flush()]).tolist() == want.tolist()
+
+
+@pytest.mark.parametrize(("engine", "device"), [("onnx", "cpu"), pytest.param("torch", "cuda", marks=pytest.mark.gpu)])
+def test_other_engines_find_the_same_boxes(model, detector, engine, device, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    other = copy.deepcopy(model).to(device).detector(engine=engine)
+    detect(other, [EVENTS[:, :1000]])  # Leaves a state for the reset to clear.
+    detect(other, [EVENTS]), detect(detector, [EVENTS])
+    torch.testing.assert_close(other.engine.rows().cpu(), detector.engine.rows(), rtol=1e-3, atol=1e-3)
