@@ -1,10 +1,13 @@
 """The baseline's validation and streaming: frame by frame, NMS image by image, and pycocotools."""
 
 import io
+import itertools
 from collections.abc import Iterable
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
+import h5py
 import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -41,6 +44,17 @@ def stream(network: RVT, windows: Iterable[Events], size_hw: tuple[int, int], th
 
 
 @torch.inference_mode()
+def four_passes(network: RVT, path: Path, threshold: float) -> None:
+    for reverse, mirror in itertools.product((False, True), repeat=2):
+        states = None
+        with h5py.File(path) as file:
+            for step in range(len(file["data"]))[:: -1 if reverse else 1]:
+                frame = torch.from_numpy(file["data"][step]).to(network.anchors.device)
+                states = frame_step(network, frame.flip([0] * reverse + [2] * mirror)[None], states)
+                detect(network, [hidden for hidden, _ in states[1:]], threshold)[0].cpu()
+
+
+@torch.inference_mode()
 def validate(network: RVT, data: EventDataModule, threshold: float) -> float:
     states: Any = None
     truths: list[dict[str, Any]] = []
@@ -66,7 +80,7 @@ def validate(network: RVT, data: EventDataModule, threshold: float) -> float:
                 kept.append([hidden[slots] for hidden, _ in states[1:]])
         found = detect(network, [torch.cat(level) for level in zip(*kept, strict=True)], threshold) if kept else []
         for truth, rows, (_, _, time) in zip(batch.boxes, found, batch.origins.tolist(), strict=True):
-            if time > (spec.skip_us or 0) and (own := annotations(truth)):
+            if time > (spec.skip_us or 0) and (own := annotations(truth[:, :5])):
                 truths, detections, images = truths + own, detections + annotations(rows), images + 1
     with redirect_stdout(io.StringIO()):
         labels = COCO()

@@ -6,6 +6,7 @@ import statistics
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +25,16 @@ from core.build import parse
 from core.config import Request, compose
 from core.console import quieten_libraries
 from core.measuring import count_flops, matrix_peak, peak_bytes
+from core.protocols import Views
 from core.settings import Settings
 from data.events.raw import read_events
 from data.events.windows import cut_windows
 from data.steps import Loading
 from modules.bare_step import DTYPES
+from modules.events.pseudo_labelling import PseudoLabeller
 
 BATCH, RECORDINGS, THRESHOLD = 8, 8, 0.001
-PARTS = ("loader", "conversion", "training", "validation", "streaming")
+PARTS = ("loader", "conversion", "calls", "training", "validation", "streaming", "labelling")
 
 
 @contextmanager
@@ -53,6 +56,10 @@ def prepare(root: Path) -> None:
         tapetum("preprocess", f"source={root / 'raw'}", f"output={root / storage}", f"format={storage}")
     brief = ["+experiment/gen1=cpu_small", "training.max_steps=100", "validation.limit_val_batches=0"]
     tapetum("train", f"dataset.path={root / 'sparse'}", f"run_dir={root / 'run'}", *brief)
+
+
+def _keep(step: Callable[[], torch.Tensor], losses: list[torch.Tensor]) -> None:
+    losses.append(step())
 
 
 class Table:
@@ -144,24 +151,44 @@ class Table:
             self.compare("Conversion, one core", len(step_times), {name: fresh(form) for name, form in forms.items()})
             self.compare("Histograms alone, one core", len(self.windows), histograms)
 
+    def calls(self) -> None:
+        """The counts do not depend on the frames' size or content, so these are small and empty."""
+        batch = self.sparse.load(self.sparse.train_order(0)).batch
+        batch = batch._replace(shape=(*batch.shape[:3], 64, 64), cells=batch.cells[:0], values=batch.values[:0])
+        batch = batch._replace(
+            sources=batch.sources[: BATCH * 64 * 64] * 0, boxes=batch.boxes * torch.tensor([0.2] * 4 + [1] * 3)
+        )
+        every = batch._replace(frames=torch.arange(BATCH * self.sparse.length))
+        every = every._replace(boxes=batch.boxes[every.frames % len(batch.frames)])
+        model = load_model(self.root / "run/checkpoints/last.ckpt", "dataset.resolution_hw=[64,64]").to(
+            self.devices.own
+        )
+        print("\n| Training step, 8 × 21 | Label frames | Operator calls | Host reads |\n|---|---|---|---|")
+        for labelled in move_data_to_device([batch, every], self.devices.own):
+            for name, make in (("baseline", plain_step), ("Tapetum", our_step)):
+                (step := make(model, labelled, self.settings.training, self.precision))()
+                counted = count(step)
+                print(f"| {name} | {len(labelled.frames)} | {counted.calls:,} | {len(counted.host_reads)} |")
+
     def training(self) -> None:
-        batch = move_data_to_device(self.sparse.load(self.sparse.train_order(0)).batch, self.devices.own)
-        parts, device = (self.model, batch, self.settings.training), self.devices.kind
+        device, clips = self.devices.kind, self.sparse.train_order(0)[1]
+        clips = clips if self.devices.gpus else clips[::2]  # Eight clips in float32 do not fit into 24 GB.
+        batch = move_data_to_device(self.sparse.load(("train", clips)).batch, self.devices.own)
+        parts = self.model, batch, self.settings.training
         forms = {
             "baseline": plain_step(*parts, self.precision),
             "Tapetum": our_step(*parts, self.precision),
             "Tapetum, recomputing": our_step(*parts, self.precision, recompute=True),
         }
-        facts = {name: (float(step()), count(step), peak_bytes(step, device)) for name, step in forms.items()}
+        print(f"\n| Training step, {len(clips)} × 21 | First loss | Peak tensor memory, GiB |\n|---|---|---|")
+        for name, step in forms.items():
+            losses: list[torch.Tensor] = []
+            memory = peak_bytes(partial(_keep, step, losses), device)
+            print(f"| {name} | {float(losses[0]):.4f} | {memory / 2**30:.2f} |", flush=True)
         flops = count_flops(forms["Tapetum"])
         if self.precision != "32":
             forms["baseline in float32"] = plain_step(*parts, "32")
-        seconds = self.compare(f"Training step, precision {self.precision}", BATCH * self.sparse.length, forms)
-        print(
-            "\n| Training step | First loss | Operator calls | Host reads | Peak memory, GiB |\n|---|---|---|---|---|"
-        )
-        for name, (loss, counted, memory) in facts.items():
-            print(f"| {name} | {loss:.4f} | {counted.calls:,} | {len(counted.host_reads)} | {memory / 2**30:.2f} |")
+        seconds = self.compare(f"Training step, precision {self.precision}", len(clips) * self.sparse.length, forms)
         peak, reached = matrix_peak(DTYPES[self.precision], device), flops / statistics.median(seconds["Tapetum"])
         print(
             f"\n{flops / 1e9:.0f} GFLOP a step, at {reached / peak:.0%} of a matrix peak of {peak / 1e9:.0f} GFLOP/s."
@@ -200,6 +227,20 @@ class Table:
 
             forms[f"Tapetum, engine={engine}"] = stream
         self.compare("Streaming, events to boxes", len(windows), forms | peers.streaming(windows))
+
+    def labelling(self) -> None:
+        """One recording in four views, from its file to merged and tracked labels. The baseline stops after NMS."""
+        checkpoint = self.root / "run/checkpoints/last.ckpt"
+        model = load_model(checkpoint, "model.postprocess.confidence_threshold=0.01").to(self.devices.own)
+        recording = self.sparse.recordings["train"][0]
+        path = next((self.root / "rvt/train" / recording.name).rglob("*.h5"))
+        forms: peers.Forms = {"baseline": lambda: plain_inference.four_passes(model.mdl, path, 0.01)}
+        for engine in ("torch", "onnx"):
+            labeller = PseudoLabeller(model, self.sparse, Views((False, True), (False, True)), True, engine)
+            forms[f"Tapetum, engine={engine}"] = partial(
+                lambda own: own.rules.tracked(own.predicted(recording, lambda _: None), {}), labeller
+            )
+        self.compare("Pseudo-labelling, four views", recording.num_steps, forms)
 
 
 def main() -> None:

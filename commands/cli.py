@@ -30,6 +30,14 @@ COMMANDS = {
         "checkpoint=FILE source=FILE_OR_DIR output=DIR",
     ),
     "export": ("Write a checkpoint as ONNX, checked against PyTorch.", "checkpoint=FILE output=model.onnx"),
+    "pseudo-label": (
+        "Label a dataset's training recordings with a checkpoint.",
+        "checkpoint=FILE dataset=gen1x0.01_ss dataset.path=DIR output=DIR",
+    ),
+    "self-train": (
+        "Train, pseudo-label and train again, for some rounds.",
+        "dataset=gen1x0.01_ss model=rvt dataset.path=DIR rounds=2 run_dir=DIR",
+    ),
     "benchmark": ("Measure loader, training step and inference here.", "dataset=gen1 model=rvt dataset.path=DIR"),
     "status": ("Show a table of runs, or of a sweep's trials.", "[DIR]"),
     "doctor": ("Check this computer, and on request drill preemption on Slurm.", "[drill=true]"),
@@ -57,7 +65,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
 
 
 def _overview() -> str:
-    lines = [f"  {name:<12}{purpose}" for name, (purpose, _) in COMMANDS.items()]
+    lines = [f"  {name:<14}{purpose}" for name, (purpose, _) in COMMANDS.items()]
     return "\n".join(["usage: tapetum COMMAND [key=value ...]", "", *lines, "", "More: tapetum COMMAND --help"])
 
 
@@ -123,7 +131,9 @@ def run_process(action: Callable[[], None]) -> NoReturn:
 
 def main(words: Sequence[str] | None = None) -> NoReturn:
     given = sys.argv[1:] if words is None else words
-    if "train" in given[:1]:  # A signal during start-up waits until the run can answer it.
+    if {"train", "self-train", "pseudo-label"} & set(
+        given[:1]
+    ):  # A signal during start-up waits until the run can answer it.
         signal.pthread_sigmask(signal.SIG_BLOCK, SCHEDULER_SIGNALS)
     run_process(lambda: execute(given))
 

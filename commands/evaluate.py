@@ -21,9 +21,9 @@ from core.console import is_first_rank, say
 from core.errors import UserError
 from core.files import make_folder, write_json
 from core.identity import short_hash
-from core.protocols import QualifiesScores, ScoresFiles, Split
+from core.protocols import QualifiesScores, ScoresFiles, Split, TakesViews, Views
 from core.run_folder import RunFolder
-from core.settings import Settings
+from core.settings import Settings, Tta
 from core.signals import STOP_SIGNALS
 from data.steps import Loading, StepDataModule
 
@@ -34,6 +34,8 @@ class EvaluateSettings(Settings):
     output: Path | None
     predictions: Path | None
     labels: Path | None
+    tta: Tta
+    reverse: bool
 
 
 def configure(request: Request) -> Config:
@@ -83,11 +85,18 @@ def _score_checkpoint(
     split: Split = "test" if settings.use_test_set else "val"
     if settings.validation.limit_val_batches == 0:
         raise UserError("validation.limit_val_batches=0 leaves nothing to score; drop it")
+    views = Views.of(settings.tta, reverse=settings.reverse)
     set_up_process(settings, devices)
     with connected(settings, devices) as ranks:
         with ranks.together():
             trained = restore(config, settings, plan_loading(settings, devices))
             model, data = trained.model, trained.data
+            for part in (model, data) if views != Views() else ():
+                if not isinstance(part, TakesViews):
+                    raise UserError(
+                        f"model={config.choices['model']} has no test-time views; drop tta.enable and reverse"
+                    )
+                part.use_views(views)
             if isinstance(data, StepDataModule):
                 say(f"Data      {config.choices['dataset']}; {data.open([split])}")
             make_folder(output, "output")
@@ -98,6 +107,8 @@ def _score_checkpoint(
         "split": split,
         **(model.score_settings() if isinstance(model, QualifiesScores) else {}),
     }
+    conditions |= {"views": len(views.directions) * len(views.mirrors)} if settings.tta.enable else {}
+    conditions |= {"reverse": True} if views.directions == (True,) else {}
     conditions |= {"demo": True} if settings.demo else {}
     conditions |= {"limit_val_batches": limit} if (limit := settings.validation.limit_val_batches) else {}
     return {name: float(value) for name, value in trainer.callback_metrics.items()}, conditions

@@ -8,7 +8,7 @@ from typing import Any
 
 from core.build import build, convert, user_path
 from core.checkpoint import RECORD_KEY, Recognised, bare_weights, read_checkpoint
-from core.config import Config, Request, compose, group_options, without_dataset_file
+from core.config import Config, Request, compose, group_options, spelled_out
 from core.downloads import locate
 from core.errors import UserError
 from core.run_folder import existing_runs
@@ -54,7 +54,7 @@ def with_checkpoint(request: Request, key: str, sections: Sequence[str], *, sett
                 return replace(request.with_defaults(**began["choices"]), inherited=_plain(began["inherited"]))
     checkpoint = read_checkpoint(locate(source, key))
     record = checkpoint.get(RECORD_KEY)
-    if record and sections and without_dataset_file(request).value("dataset") in (None, record["choices"]["dataset"]):
+    if record and sections and spelled_out(request).value("dataset") in (None, record["choices"]["dataset"]):
         choices, values = record["choices"], _plain({name: record["config"][name] for name in sections})
         if settled:
             values["dataset"] |= _plain(record.get("settled", {}))

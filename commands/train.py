@@ -1,8 +1,9 @@
 """`tapetum train`."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
-from commands.devices import choose_devices, set_up_process
+from commands.devices import Devices, choose_devices, set_up_process
 from commands.inherit import with_checkpoint, with_data
 from commands.jobs import run_ranks
 from commands.recipe import check_recipe
@@ -12,6 +13,7 @@ from core.build import parse
 from core.config import Config, Request
 from core.console import say
 from core.errors import Stopped, UserError, first_line
+from core.ranks import Ranks
 from core.settings import Settings
 from core.signals import SCHEDULER_SIGNALS, StopRequest
 from core.slurm import requeue_after
@@ -36,18 +38,28 @@ def run(config: Config) -> None:
     set_up_process(settings, devices)
     if settings.debug.attach_port:
         wait_for_debugger(settings.debug.attach_port + devices.place.rank)
-    with connected(settings, devices) as ranks, ExitStack() as held:
+    with connected(settings, devices) as ranks, requeued_on_stop(settings, ranks, stop):
+        fit(config, settings, devices, ranks, stop).report()
+
+
+def fit(config: Config, settings: Settings, devices: Devices, ranks: Ranks, stop: StopRequest) -> TrainingRun:
+    with ExitStack() as held:
         with ranks.together():
             training = TrainingRun(config, settings, devices, ranks)
         if training.claim_folder(held):
-            try:
-                training.fit(stop)
-            except Stopped:
-                with ranks.together():  # Slurm would end the first rank along with any other that left before it.
-                    if ranks.is_first:
-                        requeue_after(stop.signal_number, settings.slurm.max_requeues)
-                raise
-        training.report()
+            training.fit(stop)
+    return training
+
+
+@contextmanager
+def requeued_on_stop(settings: Settings, ranks: Ranks, stop: StopRequest) -> Iterator[None]:
+    try:
+        yield
+    except Stopped:
+        with ranks.together():  # Slurm would end the first rank along with any other that left before it.
+            if ranks.is_first:
+                requeue_after(stop.signal_number, settings.slurm.max_requeues)
+        raise
 
 
 def wait_for_debugger(port: int) -> None:

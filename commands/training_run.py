@@ -22,7 +22,7 @@ from core.console import log, logging_to, say
 from core.errors import RunFailure, UserError, first_line
 from core.files import locked, make_folder, replacing, write_json
 from core.identity import RANKS
-from core.protocols import MakesFakeBatch, QualifiesScores, SettlesConfig
+from core.protocols import AddsRunFiles, MakesFakeBatch, QualifiesScores, SettlesConfig
 from core.ranks import Ranks
 from core.settings import Settings
 from core.signals import StopRequest, stop_signals_blocked
@@ -40,6 +40,7 @@ class TrainingRun:
         self.facts = open_data(self.data, settings, config.choices["dataset"])
         self.spec = self.data.spec
         self.settled = self.data.settled_config() if isinstance(self.data, SettlesConfig) else {}
+        self.run_files = self.data.run_files() if isinstance(self.data, AddsRunFiles) else {}
         if settings.debug.fake_data:
             if not isinstance(self.data, MakesFakeBatch):
                 raise UserError(f"dataset={config.choices['dataset']} cannot make fake data; drop debug.fake_data")
@@ -103,6 +104,8 @@ class TrainingRun:
             raise UserError(f"{self.folder.path} has no step left to amend; raise training.max_steps as well")
         self.folder.results_file.unlink(missing_ok=True)
         self.folder.note_start(self.config, self.identity, self.plan.total_steps)
+        for name, content in self.run_files.items():
+            write_json(self.folder.path / f"{name}.json", content)
         return run_id, stores, own
 
     def fit(self, stop: StopRequest) -> None:

@@ -9,3 +9,6 @@ output: null  # The folder for results.json. null: under runs_dir.
 # Instead of a checkpoint: two folders of same-named files.
 predictions: null
 labels: null
+
+tta: {enable: false, hflip: true, tflip: true}  # Merge the detections of mirrored and time-flipped views.
+reverse: false  # Play the recordings backwards.

@@ -8,6 +8,11 @@ logging.ckpt_every_n_epochs: use checkpointing.every_n_steps or checkpointing.ev
 logging.ckpt_every_min: use checkpointing.every_n_minutes
 logging.train.metrics*: training batches are not scored; use validation.val_check_interval
 use_test_set: training never reads the test split; afterwards, run `tapetum evaluate checkpoint=FILE use_test_set=1`
+"*.ignore_label": it is fixed at 1024; drop it
+model.pseudo_label.skip_first_t: it had no effect; drop it
+dataset.data_augmentation.stream.start_from_zero: pseudo-labelling always starts at step 0; drop it
+dataset.reverse_event_order: use `tapetum evaluate reverse=true`
+num_video: use `tapetum predict source=DIR` on the recordings that you want to see
 model.name: use model=NAME
 model.backbone.compile*: use training.compile=parts
 model.backbone.embed_dim: use model.size=tiny, small or base
@@ -22,7 +27,10 @@ model.backbone.enable_masking: *fixed
 model.backbone.stem.*: *fixed
 model.backbone.stage.*: *fixed
 model.fpn.*: *fixed
-model.head.*: *fixed
+model.head.name: *fixed
+model.head.depthwise: *fixed
+model.head.act: *fixed
+model.head.compile*: use training.compile=parts
 nbins: &representation use dataset.ev_repr_name, such as stacked_histogram_dt=50_nbins=10
 method: *representation
 count_cutoff: use dataset.preprocessing.count_cutoff

@@ -4,6 +4,7 @@ defaults:
   - dataset: gen1
   - model: rvt
   - optional pair: ${model}_${dataset}
+  - variant: []  # Published changes to those; aliases.yaml picks them by a dataset's or model's name.
   - hardware: auto
   - logger: local
   - inherited: null  # Settings taken from a checkpoint, or the demo's.
@@ -25,6 +26,8 @@ monitor: {metric: val/loss, mode: min}  # Picks the best checkpoint.
 callbacks: {}
 predict: null
 export: null
+pseudo_label: null
+self_training: null
 evaluate_with: []  # Overrides that reported scores should use; shown at the end of a run.
 
 batch_size:  # For each rank.

@@ -22,11 +22,13 @@ from hydra.version import setbase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from core import aliases
 from core import overrides as words
 from core.dataset_file import is_dataset_file, read_dataset_file
 from core.errors import UserError, first_line, suggest
 
 Values = dict[str, Any]
+DATA_COMMANDS = ("inspect", "preprocess")  # Their configs have a dataset and no more.
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,13 @@ def without_dataset_file(request: Request) -> Request:
     return replace(request, overrides=overrides, inherited=request.inherited | {"dataset": layer})
 
 
+def spelled_out(typed: Request) -> Request:
+    """Leave only what Hydra understands: no dataset file, no alias, and no word for one round of self-training."""
+    request = without_dataset_file(typed)
+    own = [word for word in request.overrides if not (request.command == "self-train" and words.scope_of(word))]
+    return replace(request, overrides=aliases.spelled_out(own, with_variants=request.command not in DATA_COMMANDS))
+
+
 def _merged(lower: Any, upper: Any) -> Any:
     if not (isinstance(lower, Mapping) and isinstance(upper, Mapping)):
         return upper
@@ -111,7 +120,7 @@ def _merged(lower: Any, upper: Any) -> Any:
 
 
 def compose(typed: Request) -> Config:
-    request = without_dataset_file(typed)
+    request = spelled_out(typed)
     for word in request.overrides:
         if words.key_of(word) in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
             raise UserError(f"{words.key_of(word)} has no effect here; use run_dir=DIR")

@@ -53,6 +53,13 @@ def write_json(target: Path, value: Any) -> None:
     write_text(target, json.dumps(value, indent=2) + "\n")
 
 
+def write_json_if_changed(target: Path, value: Any) -> None:
+    with suppress(OSError, ValueError):
+        if json.loads(target.read_text(encoding="utf-8")) == value:
+            return
+    write_json(target, value)
+
+
 def link_or_copy(source: Path, target: Path) -> None:
     """Give a finished file a second name, without a second copy where the file system allows."""
     with replacing(target) as partial:

@@ -13,7 +13,7 @@ _INCIDENTAL = (
     *("run_dir", "runs_dir", "suffix", "amend", "checkpoint", "weight", "dataset.path", "batch_size.eval"),
     *("hardware.*", "checkpointing.*", "logging.*", "logger.*", "wandb.*", "slurm.*", "sweep.*", "callbacks.pictures*"),
     *("evaluate_with", "debug.profiler", "debug.detect_anomaly", "debug.attach_port", "training.max_unreadable_share"),
-    *("predict.*", "export.*", "dataset.cache_dir"),
+    *("predict.*", "export.*", "dataset.cache_dir", "pseudo_label.*", "model.pseudo_label.*", "self_training.*"),
 )
 AMENDABLE = (
     "training.max_steps",

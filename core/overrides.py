@@ -23,6 +23,12 @@ def key_of(word: str) -> str:
     return word.partition("=")[0].lstrip("+~")
 
 
+def scope_of(word: str) -> str | None:
+    """Return `later` for `later.training.max_steps=5`, and `round2` for `round2.seed=1`."""
+    scope = re.match(r"(later|round\d+)\.", key_of(word))
+    return scope[1] if scope else None
+
+
 def is_text_key(key: str) -> bool:
     return bool(_TEXT_KEY.fullmatch(key))
 

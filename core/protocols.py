@@ -2,14 +2,42 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from core.settings import Tta
+
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 Picture = NDArray[np.uint8]  # (height, width, 3)
+
+
+class Views(NamedTuple):
+    """The ways in which each example is looked at when testing: every direction with every mirroring."""
+
+    directions: tuple[bool, ...] = (False,)  # True: backwards in time.
+    mirrors: tuple[bool, ...] = (False,)
+
+    @classmethod
+    def of(cls, tta: Tta, *, reverse: bool = False) -> "Views":
+        both = (False, True)
+        return cls(both if tta.enable and tta.tflip else (reverse,), both if tta.enable and tta.hflip else (False,))
+
+
+@runtime_checkable
+class TakesViews(Protocol):
+    """A DataModule or LightningModule that does its part of scoring from several views."""
+
+    def use_views(self, views: Views) -> None: ...
+
+
+@runtime_checkable
+class AddsRunFiles(Protocol):
+    """A DataModule with facts to keep in the run folder, each as `<name>.json`."""
+
+    def run_files(self) -> dict[str, Any]: ...
 
 
 @runtime_checkable

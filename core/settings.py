@@ -216,12 +216,21 @@ class Monitor:
 
 
 @dataclass(frozen=True)
+class Tta:
+    enable: bool
+    hflip: bool
+    tflip: bool
+
+
+@dataclass(frozen=True)
 class Settings:
     dataset: dict[str, Any]
     model: dict[str, Any]
     callbacks: dict[str, dict[str, Any] | None]
     predict: dict[str, Any] | None
     export: dict[str, Any] | None
+    pseudo_label: dict[str, Any] | None
+    self_training: dict[str, Any] | None
     model_name: FileName
     monitor: Monitor
     evaluate_with: tuple[str, ...]

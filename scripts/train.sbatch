@@ -4,6 +4,8 @@
 #
 #   sbatch --gpus-per-node=2 --cpus-per-gpu=8 scripts/train.sbatch dataset=gen1 model=rvt dataset.path=DIR
 #
+# The first word may be another command: self-train, pseudo-label or evaluate.
+#
 # Run directly, the script copies the source first and then submits itself, which keeps uncommitted edits safe
 # from later ones as well. Options for sbatch then come before "--":
 #
@@ -111,5 +113,11 @@ elif [[ -n ${SLURM_CPUS_PER_TASK:-} ]]; then
     tasks=(--cpus-per-task="$SLURM_CPUS_PER_TASK") # Some versions of srun do not inherit it.
 fi
 
+program=("$TAPETUM_CODE/train.py")
+if [[ ${1:-} =~ ^(self-train|pseudo-label|evaluate)$ ]]; then
+    export PYTHONPATH=$TAPETUM_CODE${PYTHONPATH:+:$PYTHONPATH}
+    program=(-P -m commands.cli)
+fi
+
 trap : TERM USR1 # Stay while the tasks save.
-srun --kill-on-bad-exit=1 "${tasks[@]}" "$python" "$TAPETUM_CODE/train.py" "$@"
+srun --kill-on-bad-exit=1 "${tasks[@]}" "$python" "${program[@]}" "$@"

@@ -12,6 +12,15 @@ downsample_by_factor_2: false
 ev_repr_name: stacked_histogram_dt=50_nbins=10
 sequence_length: 21
 only_load_end_labels: false  # Random clips keep only their last label.
+only_load_labels: false  # In `pseudo-label`: run only the tracker, on the labels that are there.
+
+# LEOD's splits. null, or anything outside (0, 1), means all.
+ratio: null  # Keep this share of each training recording's label frames,
+train_ratio: null  # or all labels of this share of the recordings.
+val_ratio: null  # Score this share of the recordings.
+test_ratio: null
+split_offset: 0  # Other numbers give other splits.
+split_length: null  # `ratio` keeps no frame with fewer steps behind it. null: sequence_length.
 
 reading:  # For raw files that do not say. null: work it out where that is safe.
   columns: null  # The order of a table of events, such as txyp.
@@ -34,8 +43,10 @@ eval:
   sampling: stream  # Published scores use stream; random scores each label from a clip of its own.
 
 data_augmentation:
+  tflip_offset: -1  # Played backwards, step i shows the frame at i plus this.
   random:
     prob_hflip: 0.5
+    prob_tflip: 0
     rotate: {prob: 0, min_angle_deg: 2, max_angle_deg: 6}
     zoom:
       prob: 0.8
@@ -43,6 +54,7 @@ data_augmentation:
       zoom_out: {weight: 2, factor: {min: 1, max: 1.2}}
   stream:
     prob_hflip: 0.5
+    prob_tflip: 0
     rotate: {prob: 0, min_angle_deg: 2, max_angle_deg: 6}
     zoom:
       prob: 0.5

@@ -9,6 +9,9 @@ resolution_hw: [720, 1280]
 downsample_by_factor_2: true
 sequence_length: 5  # Larger frames: fewer steps fit in memory.
 
+data_augmentation:
+  tflip_offset: -2
+
 scoring:
   min_side: 20
   min_diagonal: 60

@@ -14,6 +14,9 @@ sequence_length: 1
 train:
   sampling: random
 
+data_augmentation:
+  tflip_offset: 0  # There is no other step.
+
 scoring:  # Plain COCO: every box of every window.
   min_side: 0
   min_diagonal: 0

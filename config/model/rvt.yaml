@@ -9,6 +9,29 @@ model:
     nms_threshold: 0.45
   recompute: false  # Keep few activations and compute them again in backward: far less memory, more time.
   classes_from: null  # With weight=: start a class from one of another name, as in {person: pedestrian}.
+  head:
+    # Thresholds are one number, a list, {car: 0.7, others: 0.35}, or `published`, which here means just that.
+    ignore_bbox_thresh: null  # Labels with a lower objectness or class score are neither objects nor background.
+    obj_focal_loss: false
+    bbox_loss_weighting: null  # obj, cls or objxcls: weigh each label by that score.
+    ignore_bg_k: null  # Spare this share of the background, highest objectness first.
+  ignore_image: false  # Skip frames that have only ignored boxes.
+  use_label_every: null  # Use pseudo labels only at every so many steps of a clip.
+  pseudo_label:
+    obj_thresh: published  # Keep boxes above both. published: {car: 0.6, others: 0.3}.
+    cls_thresh: published
+    min_track_len: 6  # Boxes on shorter tracks are doubtful. 0: no tracking.
+    track_method: forward or backward  # Or: forward.
+    inpaint: true  # Mark the gaps in the other tracks as places to ignore.
+
+pseudo_label:
+  _target_: modules.events.pseudo_labelling.PseudoLabeller
+  engine: auto  # torch or onnx. auto: onnx on a CPU, where there is enough to label.
+self_training:
+  label_with: [model.postprocess.confidence_threshold=0.01]
+  retrain_with: [variant=soft]
+  ignore_below: published  # These two are what that variant uses.
+  max_steps: 150000
 
 predict:
   _target_: modules.events.prediction.Predictor
@@ -16,6 +39,7 @@ predict:
   ground_truth: true  # Draw the labels that lie with a recording,
   labels_path: null  # or those in this file or folder.
   sensor_hw: null  # Of recordings that do not state it.
+  track: false  # Give each box the number of its track.
   engine: torch  # onnx: quicker on a CPU, after some seconds to set it up.
 export:
   _target_: modules.events.export.Exporter

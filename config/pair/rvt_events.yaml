@@ -7,5 +7,7 @@ training:
   max_steps: 20000
   lr_scheduler:
     pct_start: 0.02
+self_training:
+  max_steps: 20000
 validation:
   val_check_interval: 1000

@@ -17,8 +17,9 @@ from data.events.sparse import SparseFrame
 from data.events.spec import EventBatch
 from data.events.transforms import Augmentations, Transform, draw_transforms, pixel_sources
 from data.steps import Loaded
+from ops.events.boxes import IGNORED
 
-NO_BOXES: Boxes = np.zeros((0, 5), np.float32)
+NO_BOXES: Boxes = np.zeros((0, 7), np.float32)
 
 
 class SparseBatch(NamedTuple):
@@ -66,18 +67,21 @@ class BatchMaker:
             except UserError as error:
                 unreadable.append(str(error))
                 continue
+            if clip.reverse:
+                frames = [frame.with_channels_reversed(self.frames.shape[0]) for frame in frames[::-1]]
             placed |= {(position, slot): frame for position, frame in enumerate(frames)}
-            transforms[slot], boxes_by_frame = self._labels(recording, clip)
+            places = clip.labels(recording)
+            transforms[slot], boxes_by_frame = self._labels(recording, clip, list(places))
             for frame, boxes in boxes_by_frame.items():
                 step, time = int(recording.label_steps[frame]), int(recording.label_times[frame])
-                labelled[(step - clip.start) * len(clips) + slot] = boxes, [clip.recording, step, time]
+                labelled[places[frame] * len(clips) + slot] = boxes, [clip.recording, step, time]
         positions = sorted(labelled)
         # Training's shapes stay the same, for the compiler. Scoring has no use for empty steps.
         is_training = any(clip.augmentation for clip in clips)
         length = self.length if is_training else max(clip.stop - clip.start for clip in clips)
         batch = SparseBatch(
             (length, len(clips), *self.frames.shape),
-            *self._joined(placed, len(clips)),
+            *self._joined(placed, length, len(clips)),
             sources=self._sources(transforms) if any(transforms) else None,
             reset=torch.tensor([clip.reset for clip in clips]),
             frames=torch.tensor(positions, dtype=torch.int64),
@@ -86,13 +90,21 @@ class BatchMaker:
         )
         return Loaded(batch, unreadable)
 
-    def _labels(self, recording: Recording, clip: Clip) -> tuple[list[Transform], dict[int, Boxes]]:
-        label_frames = recording.frames_within(clip.stop - 1 if clip.last_label_only else clip.start, clip.stop)
+    def unlabelled(self, frames: Sequence[SparseFrame]) -> SparseBatch:
+        """One clip as a batch of one."""
+        joined = self._joined({(position, 0): frame for position, frame in enumerate(frames)}, len(frames), 1)
+        nothing = torch.zeros(0, dtype=torch.int64)
+        return SparseBatch((len(frames), 1, *self.frames.shape), *joined, None, nothing, nothing, nothing, nothing)
+
+    def _labels(
+        self, recording: Recording, clip: Clip, label_frames: list[int]
+    ) -> tuple[list[Transform], dict[int, Boxes]]:
         boxes = {frame: recording.boxes[frame] for frame in label_frames}
         if clip.augmentation is None:
             return [], boxes
         size_hw = self.frames.shape[1:]
         latest = boxes[label_frames[-1]] if boxes else NO_BOXES
+        latest = latest[latest[:, 4] != IGNORED]
         transforms = draw_transforms(getattr(self.augmentations, clip.augmentation), clip.seed, size_hw, latest)
         for transform in transforms:
             boxes = {frame: transform.boxes(rows, size_hw) for frame, rows in boxes.items()}
@@ -100,10 +112,12 @@ class BatchMaker:
         kept = {frame: rows for frame, rows in boxes.items() if len(rows) or not len(recording.boxes[frame])}
         return transforms, kept
 
-    def _joined(self, placed: dict[tuple[int, int], SparseFrame], batch_size: int) -> tuple[Tensor, Tensor]:
+    def _joined(
+        self, placed: dict[tuple[int, int], SparseFrame], length: int, batch_size: int
+    ) -> tuple[Tensor, Tensor]:
         channels, frame_cells = self.frames.shape[0], math.prod(self.frames.shape)
         step_cells, total = channels + batch_size * frame_cells, sum(len(frame.cells) for frame in placed.values())
-        cells = np.empty(total, np.int32 if self.length * step_cells < 2**31 else np.int64)
+        cells = np.empty(total, np.int32 if length * step_cells < 2**31 else np.int64)
         values, first = np.empty(total, self.frames.representation.dtype), 0
         for (position, slot), frame in placed.items():
             start, end = position * step_cells + channels + slot * frame_cells, first + len(frame.cells)
@@ -124,14 +138,14 @@ class BatchMaker:
         )
         frames = torch.arange(self.length * batch_size).view(self.length, -1)[(self.length - 1) % 5 :: 5].flatten()
         _, height, width = self.frames.shape
-        boxes = torch.tensor([width / 4, height / 4, width / 4, height / 4, 0]).repeat(len(frames), 1, 1)
+        boxes = torch.tensor([width / 4, height / 4, width / 4, height / 4, 0, 1, 1]).repeat(len(frames), 1, 1)
         origins = torch.zeros(len(frames), 3, dtype=torch.int64)
         return EventBatch(events.byte(), torch.ones(batch_size, dtype=torch.bool), frames, boxes, origins)
 
 
 def pad_boxes(frames: Sequence[Boxes]) -> Tensor:
     """To two rows at least, since the compiler would make a special case of one."""
-    padded = np.zeros((len(frames), max([2, *map(len, frames)]), 5), np.float32)
+    padded = np.zeros((len(frames), max([2, *map(len, frames)]), 7), np.float32)
     for row, boxes in zip(padded, frames, strict=True):
         row[: len(boxes)] = boxes
     return torch.from_numpy(padded)

@@ -224,7 +224,8 @@ def _publish(staged: RecordingFiles, target: RecordingFiles) -> None:
         (path for path in staged.folder.rglob("*.*") if path.is_file()), key=lambda path: path.suffix == ".h5"
     )
     for path in paths:
-        sync(path)
+        if not path.is_symlink():
+            sync(path)
     target.folder.parent.mkdir(exist_ok=True)
     with suppress(OSError):  # In one move, unless another representation is there already.
         staged.folder.rename(target.folder)

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from core.protocols import Picture
+from ops.events.boxes import IGNORED
 
 COLOURS = ("#ffd400", "#00e5ff", "#ff6ec7", "#7cff4f", "#ff8a3d", "#b59cff")
 TRUTH_COLOUR = "#2f6bff"
+DOUBTFUL_COLOUR, INPAINTED_COLOUR = "#ff9500", "#d9a8ff"
 TITLE_HEIGHT = 22
 MOST_BOXES = 50
 NARROWEST = 480
@@ -29,6 +31,12 @@ class Mark(NamedTuple):
 
 def class_colour(label: float) -> str:
     return COLOURS[int(label) % len(COLOURS)]
+
+
+def pseudo_mark(box: Sequence[float], name: str, label: int, score: float) -> Mark:
+    if label != IGNORED:
+        return Mark(box, f"{name} {score:.2f}", class_colour(label))
+    return Mark(box, f"{name} {score:.2f}", DOUBTFUL_COLOUR, True) if score else Mark(box, name, INPAINTED_COLOUR, True)
 
 
 def balance_of(frame: NDArray[Any]) -> NDArray[Any]:
@@ -85,7 +93,9 @@ def side_by_side(
     panels = []
     for title, rows in (("predictions", detections), ("labels", labels)):
         marks = [
-            Mark(
+            Mark(row[:4], "ignored", DOUBTFUL_COLOUR, dashed=True)
+            if row[4] == IGNORED
+            else Mark(
                 row[:4], " ".join([classes[int(row[4])], *(f"{score:.2f}" for score in row[5:])]), class_colour(row[4])
             )
             for row in rows[rows[:, 2] > 0][:MOST_BOXES].tolist()

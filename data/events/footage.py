@@ -1,7 +1,7 @@
 """Recordings to look at or to run a detector over, whether raw or converted."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,11 @@ from data.events.classes import ClassList, numbered
 from data.events.discovery import SPLIT_FOLDERS, RawRecording, find_recordings, is_converted, single_recording, walk
 from data.events.label_frames import LEAD_IN_STEP_US
 from data.events.labels import Labels
+from data.events.pseudo_layout import read_record
 from data.events.readers.source import Reading
 from data.events.recording import FrameFormat
 from data.events.rvt_layout import RecordingFiles, open_recording, read_labels, stored_format
+from ops.events.boxes import IGNORED
 
 STEPS_AT_ONCE = 16
 
@@ -31,7 +33,10 @@ class Converted:
     @classmethod
     def open(cls, folder: Path, representation: str, classes: ClassList | None = None) -> "Converted":
         """`classes` names the labels of a dataset that does not name its own."""
-        files = RecordingFiles.found(folder, stored_format(folder, representation, classes))
+        frames = stored_format(folder, representation, classes)
+        if made_for := read_record(folder.absolute().parent.parent).get("dataset", {}).get("classes"):
+            frames = replace(frames, classes=ClassList(tuple(made_for)))
+        files = RecordingFiles.found(folder, frames)
         recording = open_recording(files)
         if files.step_times.exists():
             times = np.array(map_array(files.step_times), np.int64)
@@ -48,7 +53,11 @@ class Converted:
         empty_times = times[recording.label_steps[counts == 0]]
         classes = files.frames.classes
         names = {} if classes.names == numbered(len(classes.names)) else dict(enumerate(classes.names))
-        return cls(files, times, Labels(records, names, empty_times), recording.read)
+        scores = None
+        if recording.is_pseudo_labelled:
+            scores = np.where(stored["t"] == 0, stored["objectness"] * stored["class_confidence"], np.nan)
+            names[IGNORED] = "ignored"
+        return cls(files, times, Labels(records, names, empty_times, scores=scores), recording.read)
 
     @property
     def format(self) -> FrameFormat:

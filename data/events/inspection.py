@@ -19,7 +19,7 @@ from core.video import video_writer
 from data.events.box_files import box_rows
 from data.events.classes import DROPPED, ClassList
 from data.events.discovery import RawRecording
-from data.events.drawing import Mark, balance_of, class_colour, contact_sheet, draw
+from data.events.drawing import Mark, balance_of, class_colour, contact_sheet, draw, pseudo_mark
 from data.events.footage import Converted, find_footage
 from data.events.inspection_report import Facts, describe, totals
 from data.events.label_frames import free_frames
@@ -30,6 +30,7 @@ from data.events.representation import Events, Representation
 from data.events.survey import Survey, work_out_sensor
 from data.events.suspects import box_problems, hot_pixels
 from data.events.windows import cut_windows, event_balance
+from ops.events.boxes import IGNORED
 
 SHEET_PICTURES = 6
 SUSPECT_COLOUR = "#ff3030"
@@ -183,7 +184,12 @@ class Inspection:
     ) -> Facts:
         rows = box_rows(labels.records)
         numbers = labels.records["class_id"].astype(int).tolist()
-        names = {number: self._class_name(labels, number) for number in set(numbers)}
+        by_number = {number: self._class_name(labels, number) for number in set(numbers)}
+        scores = np.full(len(rows), np.nan) if labels.scores is None else labels.scores
+        names = [
+            by_number[number] if number != IGNORED else "doubtful" if score else "inpainted"
+            for number, score in zip(numbers, scores, strict=True)
+        ]
         showable = times[np.isin(times, labels.times)] if np.isin(times, labels.times).any() else times
         shown = set(
             showable[np.linspace(0, len(showable) - 1, min(SHEET_PICTURES, len(showable))).astype(int)].tolist()
@@ -196,13 +202,16 @@ class Inspection:
                 marks = []
                 for row in range(*np.searchsorted(labels.records["t"], [time, time + 1])):
                     x, y, w, h = box = (rows[row, :4] * scale).tolist()
+                    if not np.isnan(scores[row]):
+                        marks.append(pseudo_mark(box, names[row], numbers[row], scores[row]))
+                        continue
                     if (
                         row not in problems
                         and not active[max(int(y), 0) : int(y + h) + 1, max(int(x), 0) : int(x + w) + 1].any()
                     ):
                         problems[row] = "holds no events"
                     colour = SUSPECT_COLOUR if row in problems else class_colour(numbers[row])
-                    marks.append(Mark(box, names[numbers[row]] + "?" * (row in problems), colour))
+                    marks.append(Mark(box, names[row] + "?" * (row in problems), colour))
                 if self.output and (add_frame or time in shown):
                     picture = draw(balance, marks, f"{(time - facts['first_t']) / 1e6:.2f} s  {name}")
                     sheet += [picture] * (time in shown)
@@ -212,10 +221,10 @@ class Inspection:
             with replacing(self.output / f"{name}.png") as partial:
                 Image.fromarray(contact_sheet(sheet)).save(partial, "PNG")
         suspects = [
-            {"t": int(labels.records["t"][row]), "class": names[numbers[row]], "problem": problem}
+            {"t": int(labels.records["t"][row]), "class": names[row], "problem": problem}
             | dict(zip("xywh", (round(value, 2) for value in rows[row, :4].tolist()), strict=True))
             for row, problem in sorted(problems.items())
         ]
-        boxes = dict(sorted(Counter(names[number] for number in numbers).items()))
+        boxes = dict(sorted(Counter(names).items()))
         found = {"label_frames": len(labels.times), "boxes": boxes, "suspect_boxes": suspects}
         return facts | found | {"notes": [*facts["notes"], *labels.notes]}

@@ -25,6 +25,7 @@ class Labels:
     names: dict[int, str]
     empty_times: NDArray[np.int64]
     notes: tuple[str, ...] = ()
+    scores: NDArray[Any] | None = None  # In a pseudo-labelled dataset; NaN for its real labels.
 
     @property
     def times(self) -> NDArray[np.int64]:

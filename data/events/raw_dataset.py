@@ -103,7 +103,7 @@ class RawDataset:
                 f"{placed[0].events.name}"
             )
         if unlabelled := [one.name for one in placed if not one.labels]:
-            warn(f"no labels for {some(unlabelled)}; left out")
+            say(f"Unlabelled {some(unlabelled)}: left out; `tapetum self-train` learns from such recordings")
         return [one for one in placed if one.labels]
 
     @contextmanager
@@ -168,9 +168,12 @@ class RawDataset:
         say(f"Classes   {', '.join(names)} (from the labels)")
         return names
 
+    def _survey_of(self, recording: RawRecording, rules: Preprocessing) -> Survey:
+        return _survey(self.options, recording.events)[1] if rules.label_period_us else self.surveys[recording.events]
+
     def job(self, recording: RawRecording, target: RecordingFiles, rules: Preprocessing) -> Job:
         # Labels on a grid count µs from zero, so those recordings are read only once.
-        survey = None if rules.label_period_us else self.surveys[recording.events]
+        survey = None if rules.label_period_us and recording.labels else self._survey_of(recording, rules)
         return Job(recording, target, rules, self.options, survey)
 
     def convert_into(self, output: Path, frames: FrameFormat, rules: Preprocessing, storage: Storage) -> None:

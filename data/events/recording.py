@@ -1,7 +1,7 @@
 """A recording as the samplers and the loader see it, whatever its layout on disk."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from data.events.classes import ClassList
 from data.events.grid import PixelGrid
 from data.events.representation import Events, Representation, loaded_size
 from data.events.sparse import Shape, SparseFrame, stack_dense
+from ops.events.boxes import IGNORED
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,9 @@ class FrameFormat:
         return self.representation.sparse_on(window, self.grid)
 
     def load_boxes(self, boxes: Boxes, path: Path) -> Boxes:
-        """Bring rows of x, y, w, h, class from sensor pixels to the loaded size, dropping those left empty."""
-        unknown = boxes[(boxes[:, 4] < 0) | (boxes[:, 4] >= self.num_classes), 4]
+        """Bring rows from sensor pixels to the loaded size, dropping those left empty. Missing scores are 1."""
+        boxes = np.pad(boxes, [(0, 0), (0, max(7 - boxes.shape[1], 0))], constant_values=1)
+        unknown = boxes[(boxes[:, 4] < 0) | ((boxes[:, 4] >= self.num_classes) & (boxes[:, 4] != IGNORED)), 4]
         if len(unknown):
             raise UserError(
                 f"{path}: has class {unknown[0]:.0f}, but dataset.classes names only {self.num_classes}; "
@@ -67,11 +69,20 @@ class Recording:
     name: str
     num_steps: int
     label_steps: NDArray[np.int64]  # Increasing.
-    label_times: NDArray[np.int64]
-    boxes: list[Boxes]  # For each label frame: x, y, w, h, class, at the loaded size.
+    label_times: NDArray[np.int64]  # 0 for pseudo labels.
+    boxes: list[Boxes]  # For each label frame: x, y, w, h, class, objectness, class score; at the loaded size.
     sparse: Callable[[int, int], list[SparseFrame]]  # Reads the steps [start, stop).
     shape: Shape
     stored_bytes: int
+    folder: Path | None = None  # Of a converted recording,
+    sensor_boxes: Sequence[Boxes] = ()  # and its boxes as they are stored.
+    is_pseudo_labelled: bool = False
+    withheld_steps: Sequence[int] = ()  # Of label frames whose boxes a split hides.
+
+    @cached_property
+    def sampled_steps(self) -> NDArray[np.int64]:
+        """Clips are drawn for withheld label frames too."""
+        return np.union1d(self.label_steps, np.array(self.withheld_steps, np.int64))
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         """Return (steps, channels, height, width)."""

@@ -1,5 +1,6 @@
 """The folders of a converted dataset. They are those of RVT's preprocessed datasets, which are read unchanged."""
 
+import itertools
 import json
 import zipfile
 from collections.abc import Iterable, Mapping
@@ -21,6 +22,7 @@ from data.events.recording import FrameFormat, Recording, visible
 from data.events.representation import Representation
 from data.events.sparse import SparseFrame
 from data.events.stores import STORES, Storage
+from ops.events.boxes import IGNORED
 
 FORMAT_VERSION = 1  # Of the attributes that our converter adds. RVT's own files have none.
 
@@ -82,7 +84,9 @@ class RvtLayout:
 
     def folders(self, root: Path, split: Split, frames: FrameFormat) -> list[Path]:
         if unfinished_marker(root, frames).exists():
-            raise UserError(f"dataset.path={root}: its conversion has not finished; run `tapetum preprocess` again")
+            raise UserError(
+                f"dataset.path={root}: its conversion or labelling has not finished; run that command again"
+            )
         if not (root / split).is_dir():
             raise UserError(
                 f"dataset.path={root}: has no {split}/ folder; give the folder that holds train/, val/ and test/"
@@ -111,7 +115,7 @@ def stored_format(folder: Path, representation: str, classes: ClassList | None =
         classes = ClassList(tuple(facts["classes"]))
     elif classes is None:
         numbers = read_labels(folder / "labels_v2" / "labels.npz")[0]["class_id"]
-        classes = ClassList(numbered(int(numbers.max(initial=0)) + 1))
+        classes = ClassList(numbered(int(numbers[numbers != IGNORED].max(initial=0)) + 1))
     name = path.parent.name
     return FrameFormat(name, Representation.from_name(name), (sides[0], sides[1]), half_size, classes)
 
@@ -162,23 +166,41 @@ def open_recording(files: RecordingFiles) -> Recording:
     ):
         raise UserError(f"{files.folder}: its labels, index and {num_steps} steps do not agree; preprocess it again")
     frame_of_row = np.searchsorted(first_rows, np.arange(len(records)), side="right") - 1
-    rows = np.column_stack([box_rows(records), frame_of_row.astype(np.float32)])
-    boxes = files.frames.load_boxes(rows[_own_classes(files, rows[:, 4], stored_classes)], files.labels)
-    edges = np.searchsorted(boxes[:, 5], np.arange(len(steps) + 1))
+    fields = records.dtype.names or ()
+    class_score = records["class_confidence"] if "class_confidence" in fields else np.ones(len(records))
+    objectness = records["objectness"] if "objectness" in fields else class_score
+    rows = np.column_stack([box_rows(records), objectness, class_score, frame_of_row]).astype(np.float32)
+    # LEOD's fields. Such labels are in the classes of the model that made them, whatever the events' file says.
+    is_pseudo = "objectness" in fields and "track_id" not in fields
+    if not is_pseudo:
+        rows = rows[_own_classes(files, rows[:, 4], stored_classes)]
     return Recording(
         name=files.folder.name,
         num_steps=num_steps,
         label_steps=steps,
         label_times=_frame_times(files, records, bounds),
-        boxes=[boxes[edges[frame] : edges[frame + 1], :5] for frame in range(len(steps))],
+        boxes=_by_frame(files.frames.load_boxes(rows, files.labels), len(steps)),
         sparse=partial(STORES[files.storage].read, files.tensors),
         shape=files.frames.shape,
         stored_bytes=files.tensors.stat().st_size,
+        folder=files.folder,
+        sensor_boxes=_by_frame(rows, len(steps)),
+        is_pseudo_labelled=is_pseudo,
     )
+
+
+def _by_frame(rows: NDArray[np.float32], frames: int) -> list[NDArray[np.float32]]:
+    """The last column holds each row's frame."""
+    edges = np.searchsorted(rows[:, -1], np.arange(frames + 1)).tolist()
+    return [rows[first:end, :-1] for first, end in itertools.pairwise(edges)]
 
 
 def _check_tensors(files: RecordingFiles) -> tuple[int, list[str] | None]:
     """Return the number of steps, and the classes if the file names them."""
+    if broken := [
+        path for path in files.representation.glob("*.h5") if not path.exists() and not files.tensors.exists()
+    ]:
+        raise UserError(f"{broken[0]}: links to {broken[0].readlink()}, which is gone; put it back, or label again")
     if not files.tensors.exists():
         found = [
             str(path.relative_to(files.representation.parent)) for path in files.representation.parent.glob("*/*.h5")

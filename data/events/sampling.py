@@ -13,6 +13,7 @@ from core.seeds import derive_seed, generator
 from core.types import Positive
 from data.events.recording import Recording
 from data.steps import EndlessShuffle, Loading
+from ops.events.boxes import IGNORED
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,38 @@ class Clip(NamedTuple):
     last_label_only: bool = False
     augmentation: Literal["random", "stream"] | None = None
     seed: int = 0
+    reverse: bool = False  # Played from `stop - 1` down,
+    label_delay: int = 0  # when each label belongs to a step so much later.
+
+    def labels(self, recording: Recording) -> dict[int, int]:
+        """Return the position in the clip of each of its label frames, in the order of playing."""
+        frames = recording.frames_within(self.start - self.label_delay, self.stop - self.label_delay)
+        frames = (frames[::-1] if self.reverse else frames)[-1 if self.last_label_only else 0 :]
+        steps = (int(recording.label_steps[frame]) + self.label_delay for frame in frames)
+        return {
+            f: self.stop - 1 - step if self.reverse else step - self.start
+            for f, step in zip(frames, steps, strict=True)
+        }
+
+
+class TimeFlips(NamedTuple):
+    """The chances that a random clip and a stream's segment are played backwards, and the labels' delay then."""
+
+    random: float = 0.0
+    stream: float = 0.0
+    delay: int = 0
+
+
+NO_FLIPS = TimeFlips()
+
+
+def backwards(chunks: Sequence[Clip], length: int, delay: int) -> list[Clip]:
+    """The same steps, cut into chunks from the far end."""
+    start, stop = chunks[0].start, chunks[-1].stop
+    return [
+        chunks[0]._replace(start=max(end - length, start), stop=end, reset=end == stop, reverse=True, label_delay=delay)
+        for end in range(stop, start, -length)
+    ]
 
 
 def random_clips(recordings: Sequence[Recording], length: int, *, last_label_only: bool) -> list[Clip]:
@@ -55,7 +88,7 @@ def random_clips(recordings: Sequence[Recording], length: int, *, last_label_onl
     return [
         Clip(index, step - length + 1, step + 1, last_label_only=last_label_only)
         for index, recording in enumerate(recordings)
-        for step in recording.label_steps.tolist()
+        for step in recording.sampled_steps.tolist()
         if step >= length - 1
     ]
 
@@ -66,7 +99,12 @@ def _chunks(index: int, first_label: int, stop: int, length: int) -> list[Clip]:
 
 
 def training_segments(recordings: Sequence[Recording], length: int) -> list[list[Clip]]:
-    """Runs of chunks, broken wherever labels are so far apart that a chunk would have none."""
+    """Runs of chunks, broken wherever labels are so far apart that a chunk would have none.
+
+    Where labels are withheld within recordings, each is streamed whole.
+    """
+    if any(recording.withheld_steps for recording in recordings):
+        return evaluation_streams(recordings, length)
     return [
         _chunks(index, int(run[0]), int(run[-1]) + 1, length)
         for index, recording in enumerate(recordings)
@@ -77,7 +115,7 @@ def training_segments(recordings: Sequence[Recording], length: int) -> list[list
 
 def evaluation_streams(recordings: Sequence[Recording], length: int) -> list[list[Clip]]:
     return [
-        _chunks(index, int(recording.label_steps[0]), recording.num_steps, length)
+        _chunks(index, int(recording.sampled_steps[0]), recording.num_steps, length)
         for index, recording in enumerate(recordings)
         if len(recording.label_steps)
     ]
@@ -104,8 +142,9 @@ def class_weights(recordings: Sequence[Recording], clips: Sequence[Clip]) -> lis
     classes = []
     for clip in clips:
         recording = recordings[clip.recording]
-        frames = recording.frames_within(clip.stop - 1 if clip.last_label_only else clip.start, clip.stop)
-        classes.append(np.concatenate([recording.boxes[frame][:, 4] for frame in frames]).astype(np.int64))
+        frames = clip.labels(recording) or range(min(len(recording.boxes), 1))  # It would be drawn again.
+        ids = np.concatenate([recording.boxes[frame][:, 4] for frame in frames]).astype(np.int64)
+        classes.append(ids[ids != IGNORED])
     totals = np.bincount(np.concatenate(classes))
     return [float((1 / totals[ids]).sum()) for ids in classes]
 
@@ -113,8 +152,8 @@ def class_weights(recordings: Sequence[Recording], clips: Sequence[Clip]) -> lis
 class Stream:
     """One batch slot, walking pass after pass through its own shuffle of all segments."""
 
-    def __init__(self, segments: Sequence[list[Clip]], *key: int | str) -> None:
-        self.segments, self.key = segments, key
+    def __init__(self, segments: Sequence[list[Clip]], length: int, flips: TimeFlips, *key: int | str) -> None:
+        self.segments, self.length, self.flips, self.key = segments, length, flips, key
         self.lengths = np.array([len(segment) for segment in segments])
         self.total = int(self.lengths.sum())
         self._pass = -1
@@ -126,7 +165,10 @@ class Stream:
             self._pass, self._order = number, generator(*self.key, number).permutation(len(self.segments))
             self._ends = self.lengths[self._order].cumsum()
         place = int(np.searchsorted(self._ends, offset, side="right"))
-        clip = self.segments[self._order[place]][offset - self._ends[place]]
+        segment = self.segments[self._order[place]]
+        if self.flips.stream and generator(*self.key, number, place, "time").random() < self.flips.stream:
+            segment = backwards(segment, self.length, self.flips.delay)
+        clip = segment[offset - self._ends[place]]
         return clip._replace(augmentation="stream", seed=derive_seed(*self.key, number, place))
 
 
@@ -140,8 +182,9 @@ class TrainSampler:
         sampling: TrainSampling,
         last_label_only: bool,
         loading: Loading,
+        flips: TimeFlips = NO_FLIPS,
     ) -> None:
-        self.loading = loading
+        self.recordings, self.length, self.loading, self.flips = recordings, length, loading, flips
         self.clips = random_clips(recordings, length, last_label_only=last_label_only)
         self.num_random = random_slots(loading.train_batch_size, sampling)
         if self.num_random and not self.clips:
@@ -152,7 +195,7 @@ class TrainSampler:
             self.num_random = 0
         segments = training_segments(recordings, length)
         self.streams = [
-            Stream(segments, loading.seed, "stream", loading.rank, slot)
+            Stream(segments, length, flips, loading.seed, "stream", loading.rank, slot)
             for slot in range(loading.train_batch_size - self.num_random)
         ]
         self.examples_per_epoch = len(self.clips) if self.num_random else self.streams[0].total
@@ -171,4 +214,29 @@ class TrainSampler:
         else:
             draw = generator(self.loading.seed, "weighted", position).uniform(0, self.weight_sums[-1])
             index = int(np.searchsorted(self.weight_sums, draw))
-        return self.clips[index]._replace(augmentation="random", seed=derive_seed(self.loading.seed, "clip", position))
+        clip = self.clips[index]
+        if self.flips.random or self.recordings[clip.recording].withheld_steps:
+            clip = self._varied(clip, generator(self.loading.seed, "variation", position))
+        return clip._replace(augmentation="random", seed=derive_seed(self.loading.seed, "clip", position))
+
+    def _varied(self, clip: Clip, random: np.random.Generator) -> Clip:
+        """Perhaps flip it in time. If it then has no label to learn from, draw again within its recording."""
+        recording, delay = self.recordings[clip.recording], self.flips.delay
+        kept, step = recording.label_steps, clip.stop - 1
+        reversible = recording.sampled_steps[: -1 if delay else None]
+        reversible = reversible[reversible + delay < recording.num_steps]
+        kept_reversible = np.intersect1d(kept, reversible)
+        reverse = random.random() < self.flips.random and len(kept_reversible) > 0
+
+        def around(step: int) -> Clip:
+            stop = min(recording.num_steps, step + delay + self.length) if reverse else step + 1
+            return clip._replace(
+                start=max(stop - self.length, 0), stop=stop, reverse=reverse, label_delay=reverse * delay
+            )
+
+        if reverse and step not in reversible:
+            step = int(random.choice(reversible))
+        if around(step).labels(recording):
+            return around(step)
+        with_history = kept[kept >= min(self.length - 1, kept[-1])]
+        return around(int(random.choice(kept_reversible if reverse else with_history)))

@@ -31,6 +31,12 @@ class SparseFrame(NamedTuple):
         first = self.cells // np.uint32(channels) * np.uint32(channels)
         return SparseFrame(first + (first + np.uint32(channels - 1) - self.cells), self.values)
 
+    def mirrored(self, shape: Shape) -> "SparseFrame":
+        channels, width = np.uint32(shape[0]), np.uint32(shape[2])
+        pixels = self.cells // channels
+        x = pixels - pixels // width * width
+        return SparseFrame(self.cells - x * channels + (width - np.uint32(1) - x) * channels, self.values)
+
     def dense(self, shape: Shape) -> NDArray[Any]:
         """Return (channels, height, width), with the channels last in memory."""
         channels, height, width = shape

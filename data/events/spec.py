@@ -32,5 +32,5 @@ class EventBatch(NamedTuple):
     events: Tensor  # (steps, batch, channels, height, width), 8-bit counts.
     reset: Tensor  # (batch,) bool: start this slot from zero state.
     frames: Tensor  # (frames,) `step * batch + slot` of each labelled frame, increasing.
-    boxes: Tensor  # (frames, boxes, 5): x, y, w, h, class, padded with rows of zeros.
-    origins: Tensor  # (frames, 3): recording, step within it, time in µs.
+    boxes: Tensor  # (frames, boxes, 7): x, y, w, h, class, objectness, class score; padded with rows of zeros.
+    origins: Tensor  # (frames, 3): recording, step within it, time in µs (0 for a pseudo label).

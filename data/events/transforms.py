@@ -57,12 +57,14 @@ class Augmentation:
     prob_hflip: Fraction
     rotate: RotateOptions
     zoom: ZoomOptions
+    prob_tflip: Fraction = 0
 
 
 @dataclass(frozen=True)
 class Augmentations:
     random: Augmentation
     stream: Augmentation
+    tflip_offset: Annotated[int, Field(le=0)] = -1
 
     def __post_init__(self) -> None:
         if self.stream.zoom.zoom_in and self.stream.zoom.zoom_in.weight:

@@ -9,7 +9,7 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
-from core.protocols import Picture
+from core.protocols import Picture, Views
 from core.types import Fraction, PositiveInt
 from data.events.drawing import side_by_side
 from data.events.spec import EventBatch, EventSpec
@@ -20,10 +20,13 @@ from modules.events.engines import ENGINES, EngineName
 from modules.events.file_scores import score_box_files
 from modules.events.fine_tuning import adapt
 from modules.events.latency import time_streaming
+from modules.events.pseudo_rules import PseudoLabelOptions
 from modules.events.streaming import Engine, StreamingDetector
+from modules.events.thresholds import PUBLISHED_IGNORE, Thresholds, by_class
 from modules.optimizer import OptimizerFactory
-from ops.events.boxes import decode, suppress
-from ops.events.loss import detection_losses
+from ops.events.boxes import IGNORED, decode, suppress
+from ops.events.loss import Weighting, detection_losses
+from ops.events.views import Rows, as_rows, merge, mirrored
 
 DRAWING_THRESHOLD = 0.1  # Below it, boxes would hide the picture.
 
@@ -39,6 +42,14 @@ class Postprocess:
     nms_threshold: Fraction
 
 
+@dataclass(frozen=True)
+class HeadOptions:
+    ignore_bbox_thresh: Thresholds | None = None
+    obj_focal_loss: bool = False
+    bbox_loss_weighting: Weighting | None = None
+    ignore_bg_k: Fraction | None = None
+
+
 class EventDetection(pl.LightningModule):
     def __init__(
         self,
@@ -49,10 +60,22 @@ class EventDetection(pl.LightningModule):
         postprocess: Postprocess,
         classes_from: dict[str, str] | None = None,
         recompute: bool = False,
+        head: HeadOptions | None = None,
+        ignore_image: bool = False,
+        use_label_every: PositiveInt | None = None,
+        pseudo_label: PseudoLabelOptions | None = None,
     ) -> None:
         super().__init__()
         self.spec, self.make_optimizer, self.postprocess = spec, optimizer, postprocess
-        self.classes_from = classes_from or {}
+        self.classes_from, self.head, self.pseudo_label = classes_from or {}, head or HeadOptions(), pseudo_label
+        self.ignore_image, self.use_label_every = ignore_image, use_label_every or 1
+        self.ignore_below: Tensor | None
+        self.register_buffer("ignore_below", None, persistent=False)
+        if (given := self.head.ignore_bbox_thresh) is not None:
+            below = by_class(given, spec.classes, PUBLISHED_IGNORE, "model.head.ignore_bbox_thresh")
+            self.ignore_below = torch.tensor(below, dtype=torch.float32)
+        self.views = Views()
+        self._seen: dict[tuple[int, ...], tuple[Tensor, list[Rows]]] = {}  # Each label frame's truth and views.
         # Named as in the official checkpoints, whose keys are therefore ours.
         self.mdl = RVT(size, spec.channels, len(spec.classes), spec.size_hw, backbone.partition_split_32)
         self.mdl.recompute = recompute
@@ -77,8 +100,16 @@ class EventDetection(pl.LightningModule):
 
     def _losses(self, batch: EventBatch, states: list[LstmState] | None) -> tuple[dict[str, Tensor], Tensor, Any]:
         raw, states = self._run(batch, states)
-        corner, sides, label = batch.boxes.split([2, 2, 1], dim=2)
-        losses = detection_losses(raw, self.mdl.anchors, torch.cat([label, corner + sides / 2, sides], dim=2))
+        corner, sides, label, scores = batch.boxes.split([2, 2, 1, 2], dim=2)
+        losses = detection_losses(
+            raw,
+            self.mdl.anchors,
+            torch.cat([label, corner + sides / 2, sides, scores], dim=2),
+            self.ignore_below,
+            focal=self.head.obj_focal_loss,
+            weighting=self.head.bbox_loss_weighting,
+            spared_background=self.head.ignore_bg_k,
+        )
         return losses, raw.detach(), states
 
     def compile_step(self, backend: Any) -> None:
@@ -95,7 +126,17 @@ class EventDetection(pl.LightningModule):
         events = batch.events.permute(0, 1, 3, 4, 2).contiguous().permute(0, 1, 4, 2, 3)
         return self._compiled(self, batch._replace(events=events), states)
 
+    def _used_frames(self, batch: EventBatch) -> EventBatch:
+        if not self.ignore_image and self.use_label_every == 1:
+            return batch
+        positions, is_real = batch.frames // len(batch.reset), batch.origins[:, 2] != 0
+        used = is_real | ((positions - 1) % self.use_label_every == 0) | (positions == len(batch.events) - 1)
+        if self.ignore_image:
+            used &= is_real | ((batch.boxes[..., 2] > 0) & (batch.boxes[..., 4] != IGNORED)).any(dim=1)
+        return batch._replace(frames=batch.frames[used], boxes=batch.boxes[used], origins=batch.origins[used])
+
     def training_step(self, batch: EventBatch) -> dict[str, Tensor]:
+        batch = self._used_frames(batch)
         # The compiler would make special cases of no label frame and of one.
         if self._compiled and len(batch.frames) > 1:
             losses, raw, self.train_states = self._compiled_losses(batch)
@@ -105,17 +146,33 @@ class EventDetection(pl.LightningModule):
             self.log(f"train/{name}", value, batch_size=len(batch.reset))
         return {"loss": losses["loss"], "raw": raw}
 
-    def _detect(self, raw: Tensor, confidence_threshold: float) -> list[Tensor]:
-        """Return each frame's rows of x, y, w, h, class, class score. The protocol ranks by that score alone."""
-        frames = suppress(decode(raw, self.mdl.anchors), confidence_threshold, self.postprocess.nms_threshold)
-        return [torch.cat([rows[:, :2], rows[:, 2:4] - rows[:, :2], rows[:, [6, 5]]], dim=1) for rows in frames]
+    def use_views(self, views: Views) -> None:
+        self.views = views
+
+    def _with_mirrors(self, batch: EventBatch) -> EventBatch:
+        """Each slot becomes two, side by side, so that batches can still shrink from the end."""
+        events = torch.stack([batch.events, batch.events.flip(-1)], dim=2).flatten(1, 2)
+        frames = torch.stack([2 * batch.frames, 2 * batch.frames + 1], dim=1).flatten()
+        return batch._replace(events=events, reset=batch.reset.repeat_interleave(2), frames=frames)
 
     def validation_step(self, batch: EventBatch) -> dict[str, Tensor]:
-        raw, self.eval_states = self._run(batch, self.eval_states)
-        detections, truths = self._detect(raw, self.postprocess.confidence_threshold), batch.boxes.cpu()
-        for (recording, step, time), truth, found in zip(batch.origins.tolist(), truths, detections, strict=True):
-            self.average_precision.update(recording, step, time, truth, found)
-        return {"raw": raw}
+        mirrors, options = len(self.views.mirrors), self.postprocess
+        raw, self.eval_states = self._run(self._with_mirrors(batch) if mirrors > 1 else batch, self.eval_states)
+        found = suppress(decode(raw, self.mdl.anchors), options.confidence_threshold, options.nms_threshold)
+        for index, (origin, truth) in enumerate(zip(batch.origins.tolist(), batch.boxes[..., :5].cpu(), strict=True)):
+            plain, *others = map(as_rows, found[mirrors * index : mirrors * (index + 1)])
+            views = self._seen.setdefault(tuple(origin), (truth, []))[1]
+            views += [plain, *(mirrored(rows, self.spec.size_hw[1]) for rows in others)]
+            if len(views) == mirrors * len(self.views.directions):
+                self._score(tuple(origin))
+        return {"raw": raw[::mirrors]}
+
+    def _score(self, origin: tuple[int, ...]) -> None:
+        (truth, views), options = self._seen.pop(origin), self.postprocess
+        rows = merge(views, options.confidence_threshold, options.nms_threshold) if len(views) > 1 else views[0]
+        recording, step, time = origin
+        # The protocol ranks by the class score alone.
+        self.average_precision.update(recording, step, time, truth, torch.from_numpy(rows[:, [0, 1, 2, 3, 4, 6]]))
 
     def test_step(self, batch: EventBatch) -> dict[str, Tensor]:
         return self.validation_step(batch)
@@ -127,6 +184,8 @@ class EventDetection(pl.LightningModule):
         self._log_scores("test")
 
     def _log_scores(self, split: str) -> None:
+        for origin in list(self._seen):  # A recording's last frames have no time-flipped view.
+            self._score(origin)
         self.log_dict({f"{split}/{name}": value for name, value in self.average_precision.compute().items()})
         self.average_precision.reset()
         self.eval_states = None
@@ -138,15 +197,15 @@ class EventDetection(pl.LightningModule):
         return score_box_files(predictions, labels, self.spec)
 
     def draw(self, batch: EventBatch, outputs: dict[str, Tensor], count: int) -> list[Picture]:
+        batch = self._used_frames(batch) if self.training else batch
         # The latest frames, since they have the most history behind them.
         chosen = slice(max(len(batch.frames) - count, 0), None)
         threshold = max(self.postprocess.confidence_threshold, DRAWING_THRESHOLD)
-        frames = batch.events.flatten(0, 1)[batch.frames[chosen]]
+        frames = batch.events.flatten(0, 1)[batch.frames[chosen]].cpu().numpy()
+        found = suppress(decode(outputs["raw"][chosen], self.mdl.anchors), threshold, self.postprocess.nms_threshold)
         return [
-            side_by_side(events.cpu().numpy(), found.cpu().numpy(), truth.cpu().numpy(), self.spec.classes)
-            for events, found, truth in zip(
-                frames, self._detect(outputs["raw"][chosen], threshold), batch.boxes[chosen], strict=True
-            )
+            side_by_side(events, as_rows(rows)[:, [0, 1, 2, 3, 4, 6]], truth, self.spec.classes)
+            for events, rows, truth in zip(frames, found, batch.boxes[chosen, :, :5].cpu().numpy(), strict=True)
         ]
 
     def engine(self, name: EngineName) -> Engine:

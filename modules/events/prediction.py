@@ -32,6 +32,7 @@ from modules.events.box_writers import csv_writer, npy_writer
 from modules.events.detection import EventDetection
 from modules.events.engines import EngineName
 from modules.events.streaming import Engine, StreamingDetector, count_steps
+from ops.events.tracking import Tracker
 
 FORMAT_VERSION = 1
 ONNX_PAYS_FROM = 1000  # Steps.
@@ -43,6 +44,7 @@ class Playback(NamedTuple):
     steps: Iterator[tuple[int, NDArray[Any], Callable[[], NDArray[Any]]]]
     num_steps: int
     first_t: int
+    sensor_hw: tuple[int, int]
     labels: Labels
     label_names: tuple[str, ...]  # For labels that have only a number.
     picture_scale: float = 1.0
@@ -59,6 +61,7 @@ class Predictor:
     labels_path: Path | None
     sensor_hw: tuple[SensorSide, SensorSide] | None
     engine: EngineName
+    track: bool
 
     @cached_property
     def _engine(self) -> Engine:
@@ -152,7 +155,7 @@ class Predictor:
 
         drawable = ((time, boxes, partial(event_balance, events, sensor_hw)) for time, boxes, events in steps())
         count = count_steps(survey.first_t, survey.last_t, self.model.spec.step_us)
-        return Playback(drawable, count, survey.first_t, labels, self._label_names(sensor_hw))
+        return Playback(drawable, count, survey.first_t, sensor_hw, labels, self._label_names(sensor_hw))
 
     def _converted(self, name: str, folder: Path) -> Playback:
         spec = self.model.spec
@@ -172,7 +175,7 @@ class Predictor:
         )
         labels = recording.labels if self.ground_truth else no_labels()
         first_t, names = int(recording.step_times[0]) - spec.step_us, self._label_names(stored.sensor_hw)
-        return Playback(steps, len(recording.step_times), first_t, labels, names, scale)
+        return Playback(steps, len(recording.step_times), first_t, stored.sensor_hw, labels, names, scale)
 
     def _label_names(self, sensor_hw: tuple[int, int]) -> tuple[str, ...]:
         """Another camera's class numbers are unlikely to be the model's."""
@@ -180,12 +183,11 @@ class Predictor:
 
     def _marks(self, boxes: NDArray[Any], time: int, playback: Playback) -> list[Mark]:
         spec, labels, scale = self.model.spec, playback.labels, playback.picture_scale
-        marks = [
-            Mark(row[:4] * scale, f"{spec.classes[int(row[4])]} {score:.2f}", class_colour(row[4]))
-            for row, score in zip(
-                box_rows(boxes)[:MOST_BOXES], boxes["objectness"] * boxes["class_confidence"], strict=False
-            )
-        ]
+        shown, marks = boxes[:MOST_BOXES], []
+        scores = shown["objectness"] * shown["class_confidence"]
+        for row, score, track in zip(box_rows(shown), scores, shown["track_id"], strict=True):
+            caption = f"{spec.classes[int(row[4])]} {score:.2f}" + f" #{track}" * self.track
+            marks.append(Mark(row[:4] * scale, caption, class_colour(row[4])))
         # Of the label times that are nearer to this step than to any other, the last.
         times = labels.records["t"]
         first, stop = np.searchsorted(times, [time - spec.step_us // 2, time + spec.step_us - spec.step_us // 2])
@@ -198,6 +200,7 @@ class Predictor:
 
     def _write(self, name: str, playback: Playback, output: Path) -> None:
         spec, found, started = self.model.spec, Counter[int](), clock.monotonic()
+        tracker = Tracker(playback.sensor_hw)
         legend = "  (dashed: labels)" if len(playback.labels.records) else ""
         with ExitStack() as files:
             writers = [npy_writer(output / f"{name}{BOX_SUFFIX}"), csv_writer(output / f"{name}.csv", spec.classes)]
@@ -205,6 +208,8 @@ class Predictor:
             film = files.enter_context(video_writer(output / f"{name}.mp4", 1e6 / spec.step_us)) if self.video else None
             bar = files.enter_context(ProgressBar("detecting", playback.num_steps))
             for done, (time, boxes, balance) in enumerate(playback.steps, start=1):
+                if self.track:
+                    boxes["track_id"] = [track.number for track in tracker.step(done, box_rows(boxes))]
                 for add in adders:
                     add(boxes)
                 found.update(boxes["class_id"].tolist())

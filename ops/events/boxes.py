@@ -1,10 +1,15 @@
 """From the head's rows to boxes."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torchvision.ops import batched_nms, box_convert
+
+IGNORED = 1024  # LEOD's class for boxes that are neither objects nor background.
 
 
 def anchor_grid(size_hw: tuple[int, int], strides: Sequence[int]) -> Tensor:
@@ -39,6 +44,14 @@ def _area(sides: Tensor) -> Tensor:
     # Not `prod`: its backward reads the number of zeros back from the device.
     width, height = sides.unbind(-1)
     return width * height
+
+
+def overlaps(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    """IoU of every pair of rows that begin with x, y, w, h."""
+    first, second = first[:, None, :4], second[None, :, :4]
+    high = np.minimum(first[..., :2] + first[..., 2:], second[..., :2] + second[..., 2:])
+    shared = (high - np.maximum(first[..., :2], second[..., :2])).clip(min=0).prod(axis=2)
+    return shared / (first[..., 2:].prod(axis=2) + second[..., 2:].prod(axis=2) - shared).clip(min=1e-12)
 
 
 def suppress(decoded: Tensor, confidence_threshold: float, nms_threshold: float) -> list[Tensor]:

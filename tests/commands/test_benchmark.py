@@ -28,7 +28,7 @@ def test_the_events_recipe_reports_every_part(tapetum, tmp_path, small_gen1, mon
 
 @pytest.mark.parametrize(("slowed", "limit"), [("load", "data"), ("training_step", "compute")])
 def test_the_slower_part_is_named_as_the_limit(tapetum, monkeypatch, slowed, limit):
-    owner = recipe.ToyData if slowed == "load" else recipe.ToyModel
+    owner = recipe.LineData if slowed == "load" else recipe.LineFit
     original = getattr(owner, slowed)
     monkeypatch.setattr(owner, slowed, lambda self, item: (time.sleep(0.2), original(self, item))[1])
     assert f"Limit     {limit}" in tapetum("benchmark", *TOY, "seconds=0.01").succeeded().out

@@ -1,0 +1,116 @@
+"""`tapetum pseudo-label`."""
+
+import signal
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from commands.devices import Devices, choose_devices, set_up_process
+from commands.inherit import with_checkpoint, with_data
+from commands.jobs import run_ranks
+from commands.recipe import build_data, build_model, check_recipe
+from commands.rendezvous import connected
+from commands.report import how_to_type
+from commands.train import requeued_on_stop
+from commands.trained import Trained, restore
+from core.build import build, parse
+from core.config import Config, Request, compose
+from core.console import say
+from core.errors import Stopped, UserError
+from core.files import write_json_if_changed
+from core.overrides import key_of
+from core.protocols import Views
+from core.ranks import Ranks
+from core.settings import Settings, Tta
+from core.signals import StopRequest
+from data.steps import Loading
+
+STOP = "stop labelling"
+
+
+@dataclass(frozen=True)
+class PseudoLabelSettings(Settings):
+    output: Path | None
+    save_dir: Path | None
+    use_gt: bool
+    tta: Tta
+
+
+def with_labelling_defaults(request: Request) -> Request:
+    words = (compose(request).values["self_training"] or {}).get("label_with", [])
+    return request.with_defaults(**dict(word.split("=", 1) for word in words))
+
+
+def configure(request: Request) -> Config:
+    if request.value("output") or request.value("save_dir"):
+        if request.value("checkpoint") is None:
+            raise UserError("checkpoint is required; add checkpoint=FILE")
+        request = with_checkpoint(request, "checkpoint", ("dataset", "model", "demo"), settled=True)
+    config = with_data(with_labelling_defaults(request), demo_allowed=False)
+    if config.slurm_resources:
+        raise UserError("hardware=slurm submits training only; use `sbatch scripts/train.sbatch pseudo-label …`")
+    return config
+
+
+def labeller_of(config: Config, settings: PseudoLabelSettings, trained: Trained | None = None) -> Any:
+    """Without `trained`, its model has no weights worth using."""
+    if settings.pseudo_label is None:
+        raise UserError(f"model={config.choices['model']} cannot make pseudo labels; see docs/recipes.md")
+    if trained is None:
+        check_recipe(config)
+        data = build_data(config.values, Loading())
+        trained = Trained(build_model(settings, data.spec), data)
+    parts = {"model": trained.model, "data": trained.data, "use_gt": settings.use_gt}
+    return build(settings.pseudo_label, "pseudo_label", views=Views.of(settings.tta), **parts)
+
+
+def label(config: Config, output: Path, devices: Devices, ranks: Ranks, stop: StopRequest) -> dict[str, float]:
+    settings = parse(PseudoLabelSettings, config.values)
+
+    def check_stop() -> None:
+        if stop.signal_number:
+            ranks.announce(STOP)
+        if stop.signal_number or ranks.heard(STOP):
+            raise Stopped()
+
+    with ranks.together():
+        trained = restore(config, settings)
+        labeller = labeller_of(config, settings, replace(trained, model=trained.model.to(devices.own)))
+    try:
+        results = labeller(output, ranks, check_stop)
+    except Stopped:
+        stop.signal_number = ranks.maximum(stop.signal_number)[0]
+        name = signal.Signals(stop.signal_number).name
+        with ranks.together():
+            raise Stopped(
+                f"stopped by {name}; finished recordings are kept. Run the same command to continue"
+            ) from None
+    if ranks.is_first:
+        write_json_if_changed(output / "results.json", results)
+    return results
+
+
+def run(config: Config) -> None:
+    stop = StopRequest()
+    stop.listen()
+    settings = parse(PseudoLabelSettings, config.values)
+    if settings.save_dir and (settings.output or settings.save_dir.name != "train"):
+        raise UserError(f"save_dir={settings.save_dir}: has to end in train and stand alone; or use output=DIR")
+    output = settings.save_dir.parent if settings.save_dir else settings.output
+    if output is None:
+        labeller_of(config, settings).report()
+        return
+    devices = choose_devices(settings.hardware)
+    if devices.ranks_to_start > 1:
+        run_ranks(config, devices.ranks_to_start, stop)
+        return
+    set_up_process(settings, devices)
+    with connected(settings, devices) as ranks, requeued_on_stop(settings, ranks, stop):
+        label(config, output, devices, ranks, stop)
+    typed = [
+        word for word in config.request.overrides if key_of(word).startswith(("dataset", "+experiment", "experiment"))
+    ]
+    words = [word for word in typed if key_of(word) != "dataset.path"]
+    words += [f"dataset={config.choices['dataset']}"] * (config.request.value("dataset") is None)
+    words += [f"dataset.path={output}", *(settings.self_training or {}).get("retrain_with", [])]
+    say(f"Results   {output}\nNext      {how_to_type('train', words, config.request.config_dirs)}")

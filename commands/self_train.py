@@ -1,0 +1,121 @@
+"""`tapetum self-train`: train, label with that model, train on its labels, and so on.
+
+It keeps no state of its own. Each stage continues by itself, and a finished one only says so.
+"""
+
+import gc
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from commands import pseudo_label, train
+from commands.devices import Devices, choose_devices, set_up_process
+from commands.jobs import run_ranks
+from commands.placement import open_data
+from commands.recipe import build_data, build_model, check_recipe
+from commands.rendezvous import connected
+from commands.report import how_to_type
+from commands.rounds import Rounds
+from core.build import parse
+from core.config import Config, Request
+from core.console import say
+from core.errors import UserError
+from core.files import write_json_if_changed
+from core.ranks import Ranks
+from core.run_folder import RunFolder
+from core.settings import Settings, Tta
+from core.signals import SCHEDULER_SIGNALS, StopRequest
+from data.steps import Loading
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class SelfTrainSettings(Settings):
+    rounds: Annotated[int, Field(ge=0, le=100)]
+    from_teacher: bool
+    use_gt: bool
+    tta: Tta
+
+
+def configure(request: Request) -> Config:
+    if request.value("checkpoint"):
+        raise UserError("self-train continues by itself when run again; to start each round from weights, use weight=")
+    config = train.configure(request)
+    if config.slurm_resources:
+        raise UserError("hardware=slurm submits training only; use `sbatch scripts/train.sbatch self-train …`")
+    return config
+
+
+def run(config: Config) -> None:
+    stop = StopRequest()
+    stop.listen(SCHEDULER_SIGNALS)
+    settings = parse(SelfTrainSettings, config.values)
+    check_recipe(config)
+    devices = choose_devices(settings.hardware)
+    if devices.ranks_to_start > 1:
+        run_ranks(config, devices.ranks_to_start, stop)
+        return
+    set_up_process(settings, devices)
+    with connected(settings, devices) as ranks, train.requeued_on_stop(settings, ranks, stop):
+        with ranks.together():
+            rounds = _checked_rounds(config, settings, ranks.world_size)
+        results: dict[str, Any] = {"format": FORMAT_VERSION, "rounds": settings.rounds, "demo": bool(settings.demo)}
+        for number in range(settings.rounds + 1):
+            results |= {
+                f"round{number}/{name}": value for name, value in _round(rounds, number, devices, ranks, stop).items()
+            }
+        if ranks.is_first:
+            write_json_if_changed(rounds.root / "results.json", results)
+            _report(results, rounds, settings)
+
+
+def _checked_rounds(config: Config, settings: SelfTrainSettings, world_size: int) -> Rounds:
+    """A mistake in a late round's settings shows now, not after days of training."""
+    data = build_data(config.values, Loading())
+    facts = open_data(data, settings, config.choices["dataset"])
+    rounds = Rounds.plan(
+        config, settings.rounds, settings.from_teacher, {"data": facts.fingerprint, "ranks": world_size}
+    )
+    if RunFolder(rounds.root).record_file.exists():
+        raise UserError(f"run_dir={rounds.root} holds a single run; give self-training a folder of its own")
+    for number in range(1, settings.rounds + 1):
+        student, labelling = rounds.training(number), rounds.labelling(number)
+        check_recipe(student)
+        build_model(parse(Settings, student.values), data.spec)
+        labeller = pseudo_label.labeller_of(labelling, parse(pseudo_label.PseudoLabelSettings, labelling.values))
+        labeller.check(files=number == 1)
+    return rounds
+
+
+def _round(rounds: Rounds, number: int, devices: Devices, ranks: Ranks, stop: StopRequest) -> dict[str, Any]:
+    quality: dict[str, float] = {}
+    if number:
+        say(f"\nRound {number}: labelling with {rounds.teacher(number)}")
+        quality = pseudo_label.label(rounds.labelling(number), rounds.labels(number), devices, ranks, stop)
+    say(f"\nRound {number}: training on {'pseudo' if number else 'the real'} labels")
+    config = rounds.training(number)
+    train.fit(config, parse(Settings, config.values), devices, ranks, stop)
+    gc.collect()  # A Trainer holds its model in a cycle.
+    results = ranks.gather(RunFolder(rounds.run(number)).results() if ranks.is_first else None)[0] or {}
+    return results | {f"labels/{name}": value for name, value in quality.items()}
+
+
+def _report(results: dict[str, Any], rounds: Rounds, settings: SelfTrainSettings) -> None:
+    metric = settings.monitor.metric
+    columns = {metric: metric, f"best {metric}": f"best/{metric}"}
+    columns |= {f"label {name}": f"labels/{name}" for name in ("precision", "recall")}
+    say("\n" + "   ".join(["round", *columns]))
+    for number in range(settings.rounds + 1):
+        values = (results.get(f"round{number}/{key}") for key in columns.values())
+        cells = (
+            ("-" if value is None else f"{value:.4f}").rjust(len(name))
+            for name, value in zip(columns, values, strict=True)
+        )
+        say("   ".join([f"{number:>5}", *cells]))
+    sign = 1 if settings.monitor.mode == "max" else -1
+    best = max(range(settings.rounds, -1, -1), key=lambda number: sign * results.get(f"round{number}/best/{metric}", 0))
+    words = [f"checkpoint={rounds.teacher(best + 1)}", *settings.evaluate_with]
+    say(f"Results   {rounds.root / 'results.json'}")
+    say(f"Next      {how_to_type('evaluate', words, rounds.request.config_dirs)}")

@@ -1,3 +1,0 @@
-# RVT's own name for the model.
-defaults:
-  - rvt

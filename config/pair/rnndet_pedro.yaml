@@ -1,2 +1,0 @@
-defaults:
-  - rvt_pedro

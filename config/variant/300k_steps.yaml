@@ -1,0 +1,3 @@
+# @package _global_
+training:
+  max_steps: 300000

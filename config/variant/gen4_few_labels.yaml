@@ -1,0 +1,3 @@
+# @package _global_
+dataset:
+  sequence_length: 10

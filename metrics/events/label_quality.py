@@ -1,0 +1,29 @@
+"""Precision and recall of pseudo labels, as LEOD defines them. Rows begin with x, y, w, h, class."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ops.events.boxes import overlaps
+
+PERCENTS = (25, 50, 75)
+
+
+def label_quality(frames: Iterable[tuple[NDArray[Any], NDArray[Any]]], class_names: Sequence[str]) -> dict[str, float]:
+    """Take pairs of true and pseudo boxes. Each class is averaged over the frames that truly have it."""
+    found: dict[str, list[float]] = {}
+    for truth, pseudo in frames:
+        for label, name in enumerate(class_names):
+            iou = overlaps(truth[truth[:, 4] == label], pseudo[pseudo[:, 4] == label])
+            if len(iou) == 0:
+                continue
+            values: dict[str, float] = {"num": 1, "gt_num": iou.shape[0], "pred_num": iou.shape[1]}
+            for percent in PERCENTS:
+                hits = iou > percent / 100
+                values[f"teacher_AR@{percent}"] = hits.any(axis=1).mean()
+                values[f"teacher_AP@{percent}"] = hits.any(axis=0).mean() if hits.size else 0
+            for key, value in values.items():
+                found.setdefault(f"{key}_{name}", []).append(value)
+    return {key: len(values) if key.startswith("num_") else float(np.mean(values)) for key, values in found.items()}
