@@ -2,16 +2,15 @@
 
 import signal
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from commands.devices import Devices, choose_devices, set_up_process
+from commands.devices import Devices
 from commands.inherit import with_checkpoint, with_data
-from commands.jobs import run_ranks
 from commands.recipe import build_data, build_model, check_recipe
-from commands.rendezvous import connected
 from commands.report import how_to_type
-from commands.train import requeued_on_stop
+from commands.train import on_each_rank
 from commands.trained import Trained, restore
 from core.build import build, parse
 from core.config import Config, Request, compose
@@ -91,8 +90,6 @@ def label(config: Config, output: Path, devices: Devices, ranks: Ranks, stop: St
 
 
 def run(config: Config) -> None:
-    stop = StopRequest()
-    stop.listen()
     settings = parse(PseudoLabelSettings, config.values)
     if settings.save_dir and (settings.output or settings.save_dir.name != "train"):
         raise UserError(f"save_dir={settings.save_dir}: has to end in train and stand alone; or use output=DIR")
@@ -100,13 +97,13 @@ def run(config: Config) -> None:
     if output is None:
         labeller_of(config, settings).report()
         return
-    devices = choose_devices(settings.hardware)
-    if devices.ranks_to_start > 1:
-        run_ranks(config, devices.ranks_to_start, stop)
-        return
-    set_up_process(settings, devices)
-    with connected(settings, devices) as ranks, requeued_on_stop(settings, ranks, stop):
-        label(config, output, devices, ranks, stop)
+    on_each_rank(config, settings, partial(_label_and_report, config, settings, output))
+
+
+def _label_and_report(
+    config: Config, settings: Settings, output: Path, devices: Devices, ranks: Ranks, stop: StopRequest
+) -> None:
+    label(config, output, devices, ranks, stop)
     typed = [
         word for word in config.request.overrides if key_of(word).startswith(("dataset", "+experiment", "experiment"))
     ]

@@ -5,16 +5,15 @@ It keeps no state of its own. Each stage continues by itself, and a finished one
 
 import gc
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from commands import pseudo_label, train
-from commands.devices import Devices, choose_devices, set_up_process
-from commands.jobs import run_ranks
+from commands.devices import Devices
 from commands.placement import open_data
 from commands.recipe import build_data, build_model, check_recipe
-from commands.rendezvous import connected
 from commands.report import how_to_type
 from commands.rounds import Rounds
 from core.build import parse
@@ -25,7 +24,7 @@ from core.files import write_json_if_changed
 from core.ranks import Ranks
 from core.run_folder import RunFolder
 from core.settings import Settings, Tta
-from core.signals import SCHEDULER_SIGNALS, StopRequest
+from core.signals import StopRequest
 from data.steps import Loading
 
 FORMAT_VERSION = 1
@@ -49,26 +48,20 @@ def configure(request: Request) -> Config:
 
 
 def run(config: Config) -> None:
-    stop = StopRequest()
-    stop.listen(SCHEDULER_SIGNALS)
     settings = parse(SelfTrainSettings, config.values)
-    check_recipe(config)
-    devices = choose_devices(settings.hardware)
-    if devices.ranks_to_start > 1:
-        run_ranks(config, devices.ranks_to_start, stop)
-        return
-    set_up_process(settings, devices)
-    with connected(settings, devices) as ranks, train.requeued_on_stop(settings, ranks, stop):
-        with ranks.together():
-            rounds = _checked_rounds(config, settings, ranks.world_size)
-        results: dict[str, Any] = {"format": FORMAT_VERSION, "rounds": settings.rounds, "demo": bool(settings.demo)}
-        for number in range(settings.rounds + 1):
-            results |= {
-                f"round{number}/{name}": value for name, value in _round(rounds, number, devices, ranks, stop).items()
-            }
-        if ranks.is_first:
-            write_json_if_changed(rounds.root / "results.json", results)
-            _report(results, rounds, settings)
+    train.on_each_rank(config, settings, partial(_all_rounds, config, settings))
+
+
+def _all_rounds(config: Config, settings: SelfTrainSettings, devices: Devices, ranks: Ranks, stop: StopRequest) -> None:
+    with ranks.together():
+        rounds = _checked_rounds(config, settings, ranks.world_size)
+    results: dict[str, Any] = {"format": FORMAT_VERSION, "rounds": settings.rounds, "demo": bool(settings.demo)}
+    for number in range(settings.rounds + 1):
+        own = _round(rounds, number, devices, ranks, stop)
+        results |= {f"round{number}/{name}": value for name, value in own.items()}
+    if ranks.is_first:
+        write_json_if_changed(rounds.root / "results.json", results)
+        _report(results, rounds, settings)
 
 
 def _checked_rounds(config: Config, settings: SelfTrainSettings, world_size: int) -> Rounds:

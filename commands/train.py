@@ -1,7 +1,7 @@
 """`tapetum train`."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 
 from commands.devices import Devices, choose_devices, set_up_process
 from commands.inherit import with_checkpoint, with_data
@@ -27,9 +27,14 @@ def configure(request: Request) -> Config:
 
 
 def run(config: Config) -> None:
+    settings = parse(Settings, config.values)
+    on_each_rank(config, settings, lambda *place: fit(config, settings, *place).report())
+
+
+def on_each_rank(config: Config, settings: Settings, work: Callable[[Devices, Ranks, StopRequest], object]) -> None:
+    """Start the ranks, or be one and do the work. If that stops on a signal, a Slurm job is requeued."""
     stop = StopRequest()
     stop.listen(SCHEDULER_SIGNALS)
-    settings = parse(Settings, config.values)
     check_recipe(config)
     devices = choose_devices(settings.hardware)
     if devices.ranks_to_start > 1:
@@ -38,8 +43,14 @@ def run(config: Config) -> None:
     set_up_process(settings, devices)
     if settings.debug.attach_port:
         wait_for_debugger(settings.debug.attach_port + devices.place.rank)
-    with connected(settings, devices) as ranks, requeued_on_stop(settings, ranks, stop):
-        fit(config, settings, devices, ranks, stop).report()
+    with connected(settings, devices) as ranks:
+        try:
+            work(devices, ranks, stop)
+        except Stopped:
+            with ranks.together():  # Slurm would end the first rank along with any other that left before it.
+                if ranks.is_first:
+                    requeue_after(stop.signal_number, settings.slurm.max_requeues)
+            raise
 
 
 def fit(config: Config, settings: Settings, devices: Devices, ranks: Ranks, stop: StopRequest) -> TrainingRun:
@@ -49,17 +60,6 @@ def fit(config: Config, settings: Settings, devices: Devices, ranks: Ranks, stop
         if training.claim_folder(held):
             training.fit(stop)
     return training
-
-
-@contextmanager
-def requeued_on_stop(settings: Settings, ranks: Ranks, stop: StopRequest) -> Iterator[None]:
-    try:
-        yield
-    except Stopped:
-        with ranks.together():  # Slurm would end the first rank along with any other that left before it.
-            if ranks.is_first:
-                requeue_after(stop.signal_number, settings.slurm.max_requeues)
-        raise
 
 
 def wait_for_debugger(port: int) -> None:

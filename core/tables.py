@@ -21,6 +21,7 @@ _DELIMITERS = ("\t", ";", "|", ",", None)  # None: blanks. Commas come late, sin
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[{other}' ]\d{{3}})+(?:[{mark}]\d*)?") for mark, other in (".,", ",.")
 }
+_COMMENT = re.compile(r"%|#(?![A-Z/0]+[!?]|N/A)")  # Not a spreadsheet's #DIV/0! or #N/A.
 _NUMBER = re.compile(r"[+-]?(?:\d[\d.,' ]*|[.,]\d+)(?:[eE][+-]?\d+)?")
 
 
@@ -87,7 +88,7 @@ class TextTable:
                         own = (delimiter, *_DELIMITERS)
                         delimiter = next(mark for mark in own if _has_numbers(row, (mark,), fewest_numbers))
                     return cls(path, delimiter, cells, len(cells), index + 2, tuple(start[:index]))._with_mark(start)
-            for delimiter in _DELIMITERS if line.lstrip()[:1] not in "#%" else ():
+            for delimiter in _DELIMITERS if line.strip() and not _COMMENT.match(line.lstrip()) else ():
                 if _has_numbers(line, (delimiter,), fewest_numbers):
                     width = len(_without_empty_end(_split(line, delimiter)))
                     return cls(path, delimiter, None, width, index + 1, tuple(start[:index]))._with_mark(start)
@@ -115,7 +116,7 @@ class TextTable:
 
     def is_filler(self, cells: list[str]) -> bool:
         """A blank row, a comment, or the heading again where files were joined."""
-        return not any(cells) or cells[0].startswith(("#", "%")) or cells[: self.width] == self.headings
+        return not any(cells) or bool(_COMMENT.match(cells[0])) or cells[: self.width] == self.headings
 
     def number(self, cell: str) -> float:
         return _to_number(cell, self.decimal_mark)

@@ -62,6 +62,21 @@ def test_rvt_on_two_nodes_is_preempted_requeued_and_ends_the_same(tmp_path, smal
     assert not (tmp_path / "injected").exists() and not list(tmp_path.glob(".rendezvous*"))
 
 
+def test_self_training_on_two_nodes_is_preempted_in_a_later_round_and_ends_the_same(tmp_path, small_gen1):
+    words = ["self-train", "dataset=gen1x0.34_ss", *small_gen1, "training.max_steps=4", MISHAP.replace("+", "+later.")]
+    words += [f"model.pseudo_label.{name}_thresh=0.008" for name in ("obj", "cls")]
+    words += ["model.postprocess.confidence_threshold=0", "model.head.ignore_bbox_thresh=0.009"]
+    job = submit(tmp_path, "--nodes=2", "--partition=low", SCRIPT, *words, "run_dir=run", mishap="wait:step:2")
+    wait_until((tmp_path / f"waiting-{job}").exists)
+    preempt(tmp_path, "n2")
+    assert ending(job) == ("COMPLETED", 1), output(tmp_path, job)
+    assert "Resuming  from step 3" in output(tmp_path, job) and "Traceback" not in output(tmp_path, job)
+    processes.run(
+        [TRAIN[0], "-m", "commands.cli", *words, "hardware.processes=2", "run_dir=calm"], tmp_path
+    ).succeeded()
+    assert_same_training(tmp_path / "run/round1", tmp_path / "calm/round1")
+
+
 def test_a_cancelled_job_saves_and_stays_cancelled(tmp_path):
     job = submit(tmp_path, SCRIPT, *TOY, MISHAP, "run_dir=run", mishap="wait:step:3")
     wait_until((tmp_path / f"waiting-{job}").exists)

@@ -64,6 +64,7 @@ def test_other_units_shapes_and_origins(csv, text, options, first_t):
         (CLEAN.partition("\n")[2], "label_columns"),
         ("t,x,y,w,h,class\n250,1,2,3,4,car\n1500,1,2,3,4,car", "label_time_unit"),
         (CLEAN.replace("t_us", "frame"), "label_fps"),
+        (CLEAN.replace("250000", "#DIV/0!"), "line 2"),
         (CLEAN.replace("30,40", "30,tall"), "line 2"),
         (CLEAN.replace("1500000", "1.70000E+15"), "rounded by a spreadsheet"),
         (CLEAN.replace("1500000", str(UNIX_US)), "24 hours"),
