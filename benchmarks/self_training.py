@@ -30,7 +30,7 @@ TRAINING = [
     *("validation.val_check_interval=300", "model.postprocess.confidence_threshold=0.01"),
     *("logging.train.high_dim.enable=false", "logger.tensorboard=false"),
 ]
-FEW = "dataset=gen1x0.075_seq"
+FEW = "dataset=gen1x0.05_ss"  # One label frame in each recording.
 RULES = ["model.pseudo_label.obj_thresh=0.5"]
 ABLATIONS = {
     "one view": ["tta.enable=false", "model.pseudo_label.min_track_len=0"],
@@ -105,9 +105,10 @@ def main() -> None:
         ]
         tapetum("train", *DATA, f"dataset.path={root / 'data'}", *first)
         trials = [Trial(root, seed, arguments.steps) for seed in arguments.seeds]
-        jobs: list[Callable[[], None]] = [trial.self_train for trial in trials]
-        for name, dataset in (("few", FEW), ("all", "dataset=gen1-tflip")):
-            jobs += [partial(trial.supervised, name, dataset) for trial in trials]
+        jobs: list[Callable[[], None]] = []
+        for trial in trials:
+            jobs += [trial.self_train, partial(trial.supervised, "few", FEW)]
+        jobs += [partial(trial.supervised, "all", "dataset=gen1-tflip") for trial in trials]
         with ThreadPoolExecutor(usable_cores()) as pool:
             list(pool.map(lambda job: job(), jobs))
 
