@@ -18,8 +18,9 @@ from commands.benchmark_report import table
 from commands.devices import Devices, choose_devices, choose_precision, plan_loading, set_up_process
 from commands.placement import open_data
 from commands.recipe import build_data, build_model, check_recipe, compile_model
+from commands.start import fitted_weights
 from core.build import parse
-from core.checkpoint import bare_weights, read_checkpoint
+from core.checkpoint import read_checkpoint
 from core.config import Config
 from core.console import say
 from core.downloads import locate
@@ -69,8 +70,8 @@ def _measure(config: Config, settings: BenchmarkSettings, devices: Devices) -> F
         make_folder(settings.output, "output")
     model = build_model(settings, cast(Any, data).spec)
     if source := settings.checkpoint or settings.weight:
-        weights = bare_weights(read_checkpoint(locate(source, "checkpoint")), model.state_dict())
-        load_weights(model, weights, source)
+        checkpoint = read_checkpoint(locate(source, "checkpoint" if settings.checkpoint else "weight"))
+        load_weights(model, fitted_weights(model, checkpoint, config.request), source)
     model.to(devices.own)
     precision = choose_precision(settings.training.precision, devices)
     facts: Facts = {

@@ -13,10 +13,11 @@ from commands.report import how_to_type
 from commands.train import on_each_rank
 from commands.trained import Trained, restore
 from core.build import build, parse
-from core.config import Config, Request, compose
+from core.config import Config, Request, as_overrides, compose
 from core.console import say
 from core.errors import Stopped, UserError
 from core.files import write_json_if_changed
+from core.identity import is_incidental
 from core.overrides import key_of
 from core.protocols import Views
 from core.ranks import Ranks
@@ -104,10 +105,9 @@ def _label_and_report(
     config: Config, settings: Settings, output: Path, devices: Devices, ranks: Ranks, stop: StopRequest
 ) -> None:
     label(config, output, devices, ranks, stop)
-    typed = [
-        word for word in config.request.overrides if key_of(word).startswith(("dataset", "+experiment", "experiment"))
-    ]
-    words = [word for word in typed if key_of(word) != "dataset.path"]
-    words += [f"dataset={config.choices['dataset']}"] * (config.request.value("dataset") is None)
-    words += [f"dataset.path={output}", *(settings.self_training or {}).get("retrain_with", [])]
+    choices = [f"{group}={name}" for group, name in config.choices.items()]
+    defaults = compose(with_labelling_defaults(Request("train", choices, config.request.config_dirs))).values
+    own = as_overrides({group: config.values[group] for group in config.choices}, defaults)
+    words = [*choices, *(word for word in own if not is_incidental(key_of(word))), f"dataset.path={output}"]
+    words += (settings.self_training or {}).get("retrain_with", [])
     say(f"Results   {output}\nNext      {how_to_type('train', words, config.request.config_dirs)}")

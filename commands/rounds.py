@@ -21,7 +21,7 @@ class Rounds:
     request: Request
     root: Path
     from_teacher: bool
-    retrain_with: list[str]
+    options: Mapping[str, Any]  # The model's `self_training` node.
 
     @classmethod
     def plan(cls, config: Config, count: int, from_teacher: bool, facts: Mapping[str, Any]) -> "Rounds":
@@ -39,7 +39,7 @@ class Rounds:
         digest = short_hash(identity_of(values | {"rounds": None}, {**facts, **telling}))
         default = user_path(values["runs_dir"]) / "_".join(map(str, filter(None, [*parts, digest])))
         root = user_path(values["run_dir"]) if values["run_dir"] else default
-        return cls(request, root, from_teacher, values["self_training"]["retrain_with"])
+        return cls(request, root, from_teacher, values["self_training"])
 
     def run(self, number: int) -> Path:
         return self.root / f"round{number}"
@@ -63,13 +63,18 @@ class Rounds:
         return [word for word in words if key_of(word).partition(".")[0] not in without]
 
     def _request(self, command: str, words: list[str], *derived: str) -> Request:
+        # Hydra would merge two values in braces, and refuse the second's new keys.
+        last = {key_of(word): place for place, word in enumerate(words)}
+        words = [word for place, word in enumerate(words) if "={" not in word or last[key_of(word)] == place]
         return replace(self.request, command=command, overrides=words, derived=[*self.request.derived, *derived])
 
     def training(self, number: int) -> Config:
         words, derived = self._words(number, OWN_KEYS + LABELLING_KEYS), [f"run_dir={self.run(number)}"]
         if number:
-            words = [*self.retrain_with, *words]
-            derived += [f"dataset.path={self.labels(number)}", *[f"weight={self.teacher(number)}"] * self.from_teacher]
+            words = [*self.options["retrain_with"], *words]
+            derived.append(f"dataset.path={self.labels(number)}")
+            if self.from_teacher:
+                derived += [f"weight={self.teacher(number)}", *self.options.get("from_teacher_with", [])]
         return compose(self._request("train", words, *derived))
 
     def labelling(self, number: int) -> Config:

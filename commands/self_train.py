@@ -19,6 +19,7 @@ from commands.rounds import Rounds
 from core.build import parse
 from core.config import Config, Request
 from core.console import say
+from core.downloads import locate
 from core.errors import UserError
 from core.files import write_json_if_changed
 from core.ranks import Ranks
@@ -76,6 +77,8 @@ def _checked_rounds(config: Config, settings: SelfTrainSettings, world_size: int
     for number in range(1, settings.rounds + 1):
         student, labelling = rounds.training(number), rounds.labelling(number)
         check_recipe(student)
+        if student.values["weight"] and not settings.from_teacher and not rounds.run(number).exists():
+            locate(student.values["weight"], "weight")
         build_model(parse(Settings, student.values), data.spec)
         labeller = pseudo_label.labeller_of(labelling, parse(pseudo_label.PseudoLabelSettings, labelling.values))
         labeller.check(files=number == 1)

@@ -60,6 +60,13 @@ def own_checkpoint(stores: tuple[CheckpointStore, CheckpointStore], model: pl.Li
     return Resume(path, checkpoint["global_step"], checkpoint[RECORD_KEY])
 
 
+def fitted_weights(model: pl.LightningModule, checkpoint: dict[str, Any], request: Request) -> dict[str, Any]:
+    weights = bare_weights(checkpoint, model.state_dict())
+    return (
+        model.adapt_weights(weights, trained_on(checkpoint, request)) if isinstance(model, AdaptsWeights) else weights
+    )
+
+
 def load_start(model: pl.LightningModule, settings: Settings, plan: Plan, request: Request) -> Resume | None:
     """Load `weight=` or `checkpoint=` into the model, and return the latter if a run can continue from it."""
     key, source = ("checkpoint", settings.checkpoint) if settings.checkpoint else ("weight", settings.weight)
@@ -69,9 +76,7 @@ def load_start(model: pl.LightningModule, settings: Settings, plan: Plan, reques
     checkpoint = read_checkpoint(path)
     resumable = key == "checkpoint" and {RECORD_KEY, "optimizer_states"} <= checkpoint.keys()
     remap = None if resumable else settings.weight_remap
-    weights = bare_weights(checkpoint, model.state_dict())
-    if not resumable and isinstance(model, AdaptsWeights):
-        weights = model.adapt_weights(weights, trained_on(checkpoint, request))
+    weights = bare_weights(checkpoint, model.state_dict()) if resumable else fitted_weights(model, checkpoint, request)
     load_weights(model, weights, f"{key}={source}", remap=remap)
     if not resumable:
         if key == "checkpoint":

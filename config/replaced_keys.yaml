@@ -12,6 +12,7 @@ use_test_set: training never reads the test split; afterwards, run `tapetum eval
 model.pseudo_label.skip_first_t: it had no effect; drop it
 dataset.data_augmentation.stream.start_from_zero: pseudo-labelling always starts at step 0; drop it
 dataset.reverse_event_order: use `tapetum evaluate reverse=true`
+reverse: only `tapetum evaluate` plays recordings backwards; drop it
 num_video: use `tapetum predict source=DIR` on the recordings that you want to see
 model.name: use model=NAME
 model.backbone.compile*: use training.compile=parts

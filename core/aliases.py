@@ -29,17 +29,17 @@ def meaning(group: str, name: str) -> tuple[str, list[str]]:
 def spelled_out(words: Sequence[str], *, with_variants: bool) -> list[str]:
     """Replace the aliases in `words`, and gather every `variant=` into one list."""
     typed: list[str] = []
-    implied: list[str] = []
+    implied: dict[str, list[str]] = {}
     for word in words:
         key, _, value = word.partition("=")
         if key in _rules():
-            choice, more = meaning(key, value)
-            word, implied = f"{key}={choice}", implied + more
+            choice, implied[key] = meaning(key, value)
+            word = f"{key}={choice}"
         elif experiment := re.fullmatch(r"\+experiment/(.+)", key):
             word = f"+experiment/{meaning('dataset', experiment[1])[0]}={value}"
         typed.append(word)
     keys = {key_of(word) for word in typed} - {"variant"}
-    joined = [*(word for word in implied if key_of(word) not in keys), *typed]
+    joined = [*(word for group in _rules() for word in implied.get(group, []) if key_of(word) not in keys), *typed]
     variants = [name for word in joined if word.startswith("variant=") for name in word[8:].strip("[]").split(",")]
     others = [word for word in joined if not word.startswith("variant=")]
     return others + [f"variant=[{','.join(dict.fromkeys(variants))}]"] * (bool(variants) and with_variants)

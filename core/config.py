@@ -2,6 +2,7 @@
 
 import fnmatch
 import itertools
+import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -110,7 +111,23 @@ def spelled_out(typed: Request) -> Request:
     """Leave only what Hydra understands: no dataset file, no alias, and no word for one round of self-training."""
     request = without_dataset_file(typed)
     own = [word for word in request.overrides if not (request.command == "self-train" and words.scope_of(word))]
-    return replace(request, overrides=aliases.spelled_out(own, with_variants=request.command not in DATA_COMMANDS))
+    overrides = aliases.spelled_out(own, with_variants=request.command not in DATA_COMMANDS)
+    inherited = request.inherited
+    for word in overrides:
+        if "={" in word and isinstance(given := words.parse(word).value(), dict):
+            inherited = _making_way(inherited, words.key_of(word).split("."), given)
+    return replace(request, overrides=overrides, inherited=inherited)
+
+
+def _making_way(inherited: Values, path: list[str], given: Mapping[Any, Any]) -> Values:
+    """Drop an inherited mapping that lacks keys of the typed one, such as class names. Hydra would refuse those."""
+    name, *rest = path
+    if not isinstance(own := inherited.get(name), dict):
+        return inherited
+    if rest:
+        return inherited | {name: _making_way(own, rest, given)}
+    fits = set(map(str, given)) <= set(map(str, own))
+    return inherited if fits else {key: value for key, value in inherited.items() if key != name}
 
 
 def _merged(lower: Any, upper: Any) -> Any:
@@ -182,6 +199,22 @@ def flatten(values: Mapping[Any, Any], prefix: str = "") -> Values:
         nested = isinstance(value, Mapping) and value
         flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
     return flat
+
+
+def as_overrides(values: Mapping[str, Any], defaults: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    """Yield the words that turn `defaults` into `values`."""
+
+    def spelled(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return "{" + ",".join(f"{key}:{spelled(item)}" for key, item in value.items()) + "}"
+        is_word = isinstance(value, str) and value.isidentifier()
+        return value if is_word else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+    for key, value in values.items():
+        if isinstance(value, Mapping) and isinstance(defaults.get(key), Mapping):
+            yield from as_overrides(value, defaults[key], f"{prefix}{key}.")
+        elif value != defaults.get(key):
+            yield f"{prefix}{key}={spelled(value)}"
 
 
 def to_yaml(values: Values) -> str:

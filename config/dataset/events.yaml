@@ -5,6 +5,7 @@ defaults:
 
 name: events
 classes: null  # null: those of the labels.
+label_names: null
 resolution_hw: null  # null: from the recordings.
 downsample_by_factor_2: null  # null: if the sensor is over 1000 pixels wide.
 sequence_length: 11
@@ -13,6 +14,7 @@ scoring:  # Plain COCO: every box of every label frame.
   min_side: 0
   min_diagonal: 0
   skip_us: null
+  empty_frames: true
 
 preprocessing:
   min_side: 0

@@ -5,7 +5,8 @@ path: null  # Converted or raw recordings. null: datasets/<name>.
 cache_dir: null  # Where raw recordings are converted to. null: datasets/cache.
 layout:
   _target_: data.events.rvt_layout.RvtLayout
-classes: [car, pedestrian]  # From id 0. Labels of other classes are dropped.
+classes: [car, pedestrian]  # Labels of other classes are dropped. Those without a name go by position, from id 0.
+label_names: [car, pedestrian]  # The names of the ids in the label files.
 class_map: null  # From a label's name or id to one of the classes, as in {truck: car, 5: car}.
 resolution_hw: [240, 304]  # The sensor's.
 downsample_by_factor_2: false
@@ -64,6 +65,7 @@ scoring:  # Smaller boxes (in sensor pixels) and earlier frames are not scored.
   min_side: 10
   min_diagonal: 30
   skip_us: 500000
+  empty_frames: false  # Whether false alarms count on label frames that have no box.
   short_names: {pedestrian: ped, two-wheeler: cyc}  # In metric names, as in LEOD: AP_ped.
 
 preprocessing:

@@ -5,6 +5,7 @@ defaults:
 
 name: gen4
 classes: [pedestrian, two-wheeler, car]  # Preprocessing drops the raw ids from 3 on.
+label_names: [pedestrian, two-wheeler, car]
 resolution_hw: [720, 1280]
 downsample_by_factor_2: true
 sequence_length: 5  # Larger frames: fewer steps fit in memory.

@@ -7,6 +7,7 @@ name: pedro
 layout:
   _target_: data.events.window_layout.WindowLayout
 classes: [person]
+label_names: [person]
 resolution_hw: [260, 346]
 ev_repr_name: stacked_histogram_dt=40_nbins=10
 sequence_length: 1
@@ -21,6 +22,7 @@ scoring:  # Plain COCO: every box of every window.
   min_side: 0
   min_diagonal: 0
   skip_us: null
+  empty_frames: true
 
 preprocessing:
   label_period_us: null

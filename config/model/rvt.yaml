@@ -30,6 +30,7 @@ pseudo_label:
 self_training:
   label_with: [model.postprocess.confidence_threshold=0.01]
   retrain_with: [variant=soft]
+  from_teacher_with: [model.classes_from=null]  # The teacher has this dataset's classes already.
   ignore_below: published  # These two are what that variant uses.
   max_steps: 150000
 

@@ -26,6 +26,7 @@ def numbered(count: int) -> tuple[str, ...]:
 class ClassList:
     names: tuple[str, ...]
     mapping: Mapping[str, str] = field(default_factory=dict)  # From a label's name or number to one of `names`.
+    label_names: tuple[str, ...] = ()  # What the dataset's makers call its class numbers.
 
     def __post_init__(self) -> None:
         known = [plain(name) for name in self.names]
@@ -40,10 +41,18 @@ class ClassList:
                     f"{suggest(target, self.names)}"
                 )
 
+    @property
+    def selects_by_name(self) -> bool:
+        """Classes of quite other names go by position instead."""
+        known = {*map(plain, self.label_names), *map(plain, self.mapping.values())}
+        return bool(self.label_names) and self.names != self.label_names and {*map(plain, self.names)} <= known
+
     def index(self, number: int, name: str | None) -> int:
         """A label is found by the map, else by its name, else by its number."""
         known = [plain(own) for own in self.names]
         mapping = {plain(source): plain(target) for source, target in self.mapping.items()}
+        if name is None and self.selects_by_name:
+            name = self.label_names[number] if 0 <= number < len(self.label_names) else ""
         for key in (name and plain(name), str(number)):
             if key in mapping:
                 return known.index(mapping[key])

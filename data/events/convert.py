@@ -115,6 +115,8 @@ def report(outcomes: list[Outcome], *, all_there_is: bool = True) -> None:
     show_remarks({outcome.detail: outcome.notes for outcome in outcomes}, say)
     say("Recordings: " + ", ".join(f"{len(names)} {kind}" for kind, names in details.items()))
     kept, by_class, by_size, by_time = map(sum, zip(*(outcome.boxes for outcome in outcomes), strict=True))
+    if by_time and not kept:
+        warn("no box has a usable time; check dataset.reading.label_time_unit and label_origin")
     named = f" ({other_classes})" if other_classes else ""
     say(f"Boxes: {kept} kept; dropped {by_class} of other classes{named}, {by_size} by size, {by_time} by time")
 
@@ -134,7 +136,12 @@ def _placed_labels(job: Job) -> Labels:
     file = job.raw.label_file(job.options)
     if file is None:
         return no_labels()
-    if job.survey is None and file.records["t"].dtype.kind != "f":
+    if (
+        job.survey is None
+        and file.unit == "us"
+        and file.records["t"].dtype.kind != "f"
+        and not job.options.label_origin
+    ):
         return Labels(file.records, file.names, np.zeros(0, np.int64))
     survey = job.survey or Survey.of(EventFile.open(job.raw.events, job.options))
     return place_labels(file, survey, job.target.frames.sensor_hw, job.options)

@@ -12,6 +12,7 @@ from typing import Literal
 
 from core.console import warn
 from core.errors import UserError, some
+from core.files import file_digest
 from core.protocols import Split
 from core.tables import TextTable
 from data.events.label_files import CLASS_NAMES_FILE, LabelFile, names_boxes, read_label_file
@@ -61,7 +62,7 @@ def walk(root: Path) -> Iterator[Path]:
         folders[:] = sorted(child for child in folders if not child.startswith((".", "__MACOSX")))
         if (count := count + len(files)) > MAX_FILES:
             raise UserError(f"{root}: has more than the limit of {MAX_FILES:,} files; give the recordings' own folder")
-        predicted = predicted_files(folder) if PREDICTIONS_RECORD in files else set()
+        predicted = predicted_files(folder) if PREDICTIONS_RECORD in files else {}
         yield from (
             folder / file for file in sorted(files) if not file.startswith((".", "~$")) and file not in predicted
         )
@@ -71,10 +72,15 @@ def _refuse(error: OSError) -> None:
     raise UserError(f"{error.filename}: cannot be listed ({error.strerror}); check its permissions")
 
 
-def predicted_files(folder: Path) -> set[str]:
+def predicted_files(folder: Path) -> dict[str, str | None]:
+    """Return their digests, where known. A prediction that someone has corrected is a label from then on."""
     with suppress(OSError, ValueError, LookupError, TypeError):
-        return set(json.loads((folder / PREDICTIONS_RECORD).read_text(encoding="utf-8"))["files"])
-    return set()
+        files = dict(json.loads((folder / PREDICTIONS_RECORD).read_text(encoding="utf-8"))["files"])
+        there = {name: digest for name, digest in files.items() if (folder / name).is_file()}
+        return {
+            name: digest for name, digest in there.items() if digest in (None, digest and file_digest(folder / name))
+        }
+    return {}
 
 
 def _stem(path: Path) -> str:
@@ -85,6 +91,8 @@ def _kind(path: Path, options: Reading) -> Literal["events", "labels"] | None:
     suffix = path.suffix.lower()
     if suffix in (".npy", ".csv", ".tsv", ".txt") and re.search(rf"(?i)(^|[_. -])({_LABEL_WORDS})$", path.stem):
         return "labels"
+    if suffix == ".tmp_index":  # Metavision's, which repeats the header of its recording.
+        return None
     if not path.is_file():
         return "events" if suffix in EVENT_SUFFIXES else None  # A broken link gets its message when it is read.
     start = first_bytes(path)

@@ -72,7 +72,8 @@ def read_label_file(paths: Sequence[Path], options: Reading, *, time_in_name: bo
         return _read_yolo_files(paths, [_time_in_name(path) for path in paths])
     if first_bytes(path).startswith(NPY_MAGIC) or path.suffix.lower() == ".npy":
         records = read_box_file(path)
-        return LabelFile(path, records, unit=None if records["t"].dtype.kind == "f" else "us")
+        is_usual = records["t"].dtype.kind != "f" and not options.label_time_unit and not options.label_fps
+        return LabelFile(path, records, unit="us" if is_usual else None)
     if path.stat().st_size > MAX_CSV_BYTES:
         raise UserError(f"{path}: larger than the limit of 256 MB for a label file; save it as _bbox.npy")
     table = label_table(path)
@@ -221,10 +222,15 @@ def _time_in_name(path: Path) -> float:
     return float(number[1])
 
 
+def class_name_files(labels: Sequence[Path]) -> list[Path]:
+    """The nearest first."""
+    return [file for path in labels[:1] for folder in path.parents[:3] if (file := folder / CLASS_NAMES_FILE).is_file()]
+
+
 def _read_yolo_files(paths: Sequence[Path], times: Sequence[float] | None) -> LabelFile:
     frames = [(time, read_yolo(path, (1, 1))) for path, time in zip(paths, times or [0.0], strict=True)]
     records = np.array([(time, *row, 1, 0) for time, rows in frames for row in rows.tolist()], PARSED)
-    lists = [folder / CLASS_NAMES_FILE for folder in paths[0].parents[:3] if (folder / CLASS_NAMES_FILE).is_file()]
+    lists = class_name_files(paths)
     names = [line.strip() for _, line in numbered_lines(lists[0]) if line.strip()] if lists else []
     empty_times = tuple(time for time, rows in frames if len(rows) == 0)
     where = paths[0].parent if times else paths[0]

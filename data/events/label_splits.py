@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from data.events.recording import Recording
 
+SPLIT_KEYS = ("ratio", "train_ratio", "split_offset", "split_length")
+
 
 def as_share(ratio: float | None) -> float | None:
     """Outside (0, 1), usually -1, a ratio means all."""
@@ -54,12 +56,6 @@ def split_labels(
         for one in recordings
         if one.name in names
     }
-    facts = {
-        "format": 1,
-        "ratio": frame_ratio,
-        "train_ratio": recording_ratio,
-        "offset": offset,
-        "split_length": length,
-    }
+    facts = {"format": 1, **dict(zip(SPLIT_KEYS, (frame_ratio, recording_ratio, offset, length), strict=True))}
     lists = {"kept_label_frames": {name: list(kept.get(name, ())) for name in labelled}}
     return [keeping(one, kept.get(one.name, ())) for one in recordings], facts | lists

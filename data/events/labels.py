@@ -106,6 +106,10 @@ def _origin(file: LabelFile, times: NDArray[np.int64], survey: Survey, options: 
         return survey.first_t if origin == "start" else 0
     on_clock, from_start = _fit(times, survey)
     if on_clock >= from_start and on_clock > 0:
+        if on_clock == from_start and survey.first_t > SLACK_US:
+            notes.append(
+                "label times are read on the events' clock; if that is wrong, set dataset.reading.label_origin"
+            )
         return 0
     if on_clock == 0 and from_start > 0:
         notes.append("label times are counted from the first event; if that is wrong, set dataset.reading.label_origin")

@@ -19,6 +19,7 @@ from core.types import Count, Fraction
 from data.events.classes import classes_of
 from data.events.convert import Job, convert_all, convert_dataset, report
 from data.events.discovery import RawRecording, find_recordings
+from data.events.label_files import class_name_files
 from data.events.label_frames import Preprocessing
 from data.events.raw import EventFile
 from data.events.readers.source import Reading
@@ -189,7 +190,10 @@ class RawDataset:
         settings = {"version": CACHE_VERSION, "settings": repr((frames, rules, self.options))}
         jobs = []
         for one in self.recordings:
-            key = settings | {"files": _stamp([one.events, *one.labels]), "train": one.split == "train"}
+            key = settings | {
+                "files": _stamp([one.events, *one.labels, *class_name_files(one.labels)]),
+                "train": one.split == "train",
+            }
             if one.split in splits:
                 target = RecordingFiles(self.cache / f"{one.name[:100]}-{short_hash(key)}", frames, "sparse")
                 jobs.append(self.job(one, target, rules))

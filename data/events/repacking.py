@@ -11,7 +11,7 @@ from core.protocols import SPLITS
 from data.events.convert import Outcome, staged_copy
 from data.events.hdf5 import reading_hdf5
 from data.events.recording import FrameFormat
-from data.events.rvt_layout import RecordingFiles, RvtLayout, open_recording
+from data.events.rvt_layout import RecordingFiles, RvtLayout, open_recording, read_labels
 from data.events.stores import Storage
 
 STEPS_AT_ONCE = 32
@@ -31,7 +31,7 @@ class Repacking:
 
     def run(self, staging: Path) -> Outcome:
         recording, source, target = open_recording(self.source), self.source, self.target
-        counts = sum(map(len, recording.boxes)), 0, 0, 0
+        counts = len(read_labels(source.labels)[0]), 0, 0, 0
         for ours, theirs in zip(self._small_files(target), self._small_files(source), strict=True):
             if ours.exists() and not (theirs.exists() and file_digest(ours) == file_digest(theirs)):
                 raise UserError(f"{target.folder}: was made from other files; remove it or choose another output=")
@@ -46,7 +46,7 @@ class Repacking:
             steps = recording.num_steps
             pieces = (recording.sparse(at, min(at + STEPS_AT_ONCE, steps)) for at in range(0, steps, STEPS_AT_ONCE))
             staged.write_tensors(itertools.chain.from_iterable(pieces), steps, attributes)
-        return Outcome("converted", recording.name, counts)
+        return Outcome("converted", recording.name, counts, notes=("labels are copied as they are, with all classes",))
 
 
 def repackings(source: Path, output: Path, frames: FrameFormat, storage: Storage) -> list[Repacking]:

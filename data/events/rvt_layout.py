@@ -132,7 +132,7 @@ def read_labels(path: Path) -> tuple[NDArray[Any], NDArray[np.int64]]:
 def _own_classes(files: RecordingFiles, numbers: NDArray[Any], stored: list[str] | None) -> NDArray[np.bool_]:
     """Renumber the stored classes in place if the dataset selects or merges them, and return which boxes stay."""
     classes = files.frames.classes
-    if (stored is None and not classes.mapping) or stored == list(classes.names):
+    if (stored is None and not classes.mapping and not classes.selects_by_name) or stored == list(classes.names):
         return np.ones(len(numbers), bool)
     names = dict(enumerate(stored or []))
     if names and all(classes.index(*item) == DROPPED for item in names.items()):

@@ -23,6 +23,7 @@ class EventSpec:
     min_side: float
     min_diagonal: float
     skip_us: int | None
+    empty_frames: bool  # Whether label frames without a box count too.
 
     def tensors(self) -> Representation:
         return Representation.from_name(self.representation, self.count_cutoff, self.wrap_counts)

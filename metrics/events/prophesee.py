@@ -15,6 +15,7 @@ NAMES = ("AP", "AP_50", "AP_75", "AP_S", "AP_M", "AP_L")
 MAX_DETECTIONS = 100  # For each image and class, as in COCO.
 TIME_TOLERANCE_US = 50_000
 COLUMNS = 8  # A stored row: recording, frame, x, y, w, h, class, score.
+NOTHING = -1  # The class of a row that only marks its frame as an image.
 Rows = NDArray[np.float64]
 
 
@@ -31,16 +32,25 @@ class PropheseeAP(Metric):
     detections: list[Tensor]
 
     def __init__(
-        self, class_names: Sequence[str], min_side: float, min_diagonal: float, skip_us: int | None, **options: Any
+        self,
+        class_names: Sequence[str],
+        min_side: float,
+        min_diagonal: float,
+        skip_us: int | None,
+        empty_frames: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(**options)
         self.class_names, self.min_side, self.min_diagonal, self.skip_us = class_names, min_side, min_diagonal, skip_us
+        self.empty_frames = empty_frames
         self.add_state("truths", [], dist_reduce_fx="cat")
         self.add_state("detections", [], dist_reduce_fx="cat")
 
     def update(self, recording: int, frame: int, time_us: int, truth: Tensor, detections: Tensor) -> None:
         """Add one frame. `truth` rows are x, y, w, h, class; `detections` rows have a score as well."""
         truth = self._scored(truth)
+        if len(truth) == 0 and self.empty_frames:
+            truth = torch.tensor([[0, 0, 0, 0, NOTHING]])
         if len(truth) == 0 or (self.skip_us is not None and time_us <= self.skip_us):
             return  # The frame is no image, and its detections go with it.
         detections = self._scored(detections)
@@ -100,9 +110,9 @@ def _image_keys(rows: Rows) -> NDArray[np.int64]:
 
 def coco_ap(truths: Rows, detections: Rows) -> list[float]:
     """Score the frames that have ground truth. Without any the scores are -1; without detections, 0."""
+    images, truths = np.unique(_image_keys(truths)), truths[truths[:, 6] != NOTHING]
     if len(truths) == 0:
         return [-1.0] * len(NAMES)
-    images = np.unique(_image_keys(truths))
     detections = detections[np.isin(_image_keys(detections), images)]
     if len(detections) == 0:
         return [0.0] * len(NAMES)

@@ -81,7 +81,7 @@ class EventDetection(pl.LightningModule):
         self.mdl.recompute = recompute
         scale = 1 if spec.size_hw == spec.sensor_hw else 0.5
         self.average_precision = PropheseeAP(
-            spec.metric_suffixes, spec.min_side * scale, spec.min_diagonal * scale, spec.skip_us
+            spec.metric_suffixes, spec.min_side * scale, spec.min_diagonal * scale, spec.skip_us, spec.empty_frames
         )
         # Recurrent state belongs to a batch slot. Validation has its own, so training's streams go on after it.
         self.train_states: list[LstmState] | None = None

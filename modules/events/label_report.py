@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from core.console import say
+from core.console import say, warn
 from data.events.batches import NO_BOXES
 from data.events.boxes import Boxes
 from data.events.pseudo_layout import files_of, original_folder
@@ -49,6 +49,8 @@ def label_report(
 
     quality = label_quality(withheld_frames(), spec.metric_suffixes)
     say("Boxes     " + ", ".join(f"{count:,} {kind}" for kind, count in counts.items()))
+    if not counts["kept"]:
+        warn("no box was kept; train the teacher for longer, or lower model.pseudo_label.obj_thresh and cls_thresh")
     results: dict[str, float] = {f"boxes/{kind}": count for kind, count in counts.items()}
     scored = [pair for pair in zip(spec.classes, spec.metric_suffixes, strict=True) if f"num_{pair[1]}" in quality]
     if not scored:

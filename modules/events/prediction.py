@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from core.console import ProgressBar, say, warn
 from core.errors import RunFailure, UserError, counted, first_line
-from core.files import locked, make_folder, write_json
+from core.files import file_digest, locked, make_folder, write_json
 from core.video import video_writer
 from data.events.box_files import BOX_SUFFIX, box_rows
 from data.events.datamodule import EventDataModule
@@ -69,7 +69,7 @@ class Predictor:
 
     @property
     def reading(self) -> Reading:
-        return self.data.reading
+        return self.data.files.reading
 
     def __call__(self, source: Path, output: Path) -> None:
         if self.labels_path and not self.labels_path.exists():
@@ -90,10 +90,9 @@ class Predictor:
                         make_folder(output, "output")
                         held.enter_context(locked(output / ".lock"))
                         is_claimed = True
-                    ours |= set(targets[name])
-                    record = {"format": FORMAT_VERSION, "classes": self.model.spec.classes, "files": sorted(ours)}
-                    write_json(output / PREDICTIONS_RECORD, record)
+                    self._note(output, ours := ours | dict.fromkeys(targets[name]))
                     self._write(name, playback, output)
+                    self._note(output, ours := ours | {file: file_digest(output / file) for file in targets[name][:2]})
                 except UserError as error:
                     failures.append(str(error))
                     if len(footage) > 1:
@@ -104,6 +103,10 @@ class Predictor:
             tally = f" ({len(failures)} of {len(footage)} recordings failed)" if len(footage) > 1 else ""
             raise UserError(failures[0] + tally)
         say(f"Results   {output}: {', '.join(f'<name>{end}' for end in suffixes)}")
+
+    def _note(self, output: Path, files: dict[str, str | None]) -> None:
+        record = {"format": FORMAT_VERSION, "classes": self.model.spec.classes, "files": files}
+        write_json(output / PREDICTIONS_RECORD, record)
 
     def _sensor(self, survey: Survey, path: Path) -> tuple[tuple[int, int], str]:
         if self.sensor_hw and not survey.stated_hw:

@@ -122,12 +122,15 @@ class PseudoLabeller:
             held.enter_context(locked(output / ".lock"))
             stored = read_record(output)
         if stored and (changes := differences(flatten(stored.get("settings", {})), flatten(record["settings"]))):
-            raise UserError(f"{output} holds labels made with other settings ({show(changes)}); choose another")
+            raise UserError(
+                f"{output} holds labels made with other settings ({show(changes)}); "
+                "remove it and the rounds that were trained on it, or choose another folder"
+            )
         if todo := self._left(output):
             staging.mkdir(exist_ok=True)
         if not stored:
             write_json(output / RECORD, record)
-        for split, folders in self.data.held_out_folders().items():
+        for split, folders in self.data.files.held_out_folders().items():
             for name, folder in folders.items():
                 link(output / split / name, folder)
         return todo

@@ -44,7 +44,7 @@ from tests.support import GEN1, GEN4, ROOT, TOY, event_data, snapshot
         ("dataset.path=", ["empty"]),
         (f"dataset.path={GEN1 / 'train'}", ["no train/ folder"]),
         (f"dataset.path={GEN4}", ["ds2_nearest", "check dataset="]),
-        ("dataset.classes=[car]", ["class 1", "dataset.classes"]),
+        ("dataset.classes=[thing]", ["class 1", "dataset.classes"]),
         ("weight=nowhere.ckpt", ["weight=nowhere.ckpt", "no such file"]),
         (f"weight={ROOT / 'README.md'}", ["cannot be read as a checkpoint"]),
         ("training.freeze=[bakbone]", ["training.freeze", "backbone"]),

@@ -22,7 +22,7 @@ from data.events.simulator import Scene
 from data.events.windows import join
 from tests import event_files
 from tests.processes import TRAIN, run
-from tests.support import ROOT, SMALL_SENSOR, checkpoint, event_data, results, sample, snapshot
+from tests.support import GEN1, RECORDINGS, ROOT, SMALL_SENSOR, checkpoint, event_data, results, sample, snapshot
 
 SENSOR_HW, NAMES = (50, 90), ["Van", "walker", "=bike"]
 QUICK = ["dataset.sequence_length=3", "batch_size.train=2", "training.max_steps=3", "hardware.num_workers.train=0"]
@@ -168,7 +168,7 @@ def test_inspect_counts_lists_suspects_and_draws(tapetum, tmp_path, camera):
 def test_the_split_is_seeded_and_by_recording(camera):
     def held_out(seed):
         data = event_data("dataset=events", f"dataset.path={camera}", f"dataset.split.seed={seed}")
-        return tuple(recording.name for recording in data.raw.recordings if recording.split == "val")
+        return tuple(recording.name for recording in data.files.raw.recordings if recording.split == "val")
 
     assert held_out(0) == held_out(0) and len(held_out(0)) == 1
     assert len({held_out(seed) for seed in range(8)}) > 1
@@ -208,3 +208,25 @@ def test_a_raw_gen1_folder_trains_on_what_preprocess_would_write(tapetum, small_
     converted, raw = (event_data(*SMALL_SENSOR, f"dataset.path={path}") for path in (root, f"{root}/raw"))
     assert converted.open(["train"]) == raw.open(["train"])
     assert converted.fingerprint() == raw.fingerprint()
+
+
+@pytest.mark.parametrize("root", [GEN1, RECORDINGS / "raw/gen1"], ids=["converted", "raw"])
+def test_a_class_of_gen1_is_selected_by_its_name(tapetum, root):
+    data = event_data(f"dataset.path={root}", "dataset.classes=[pedestrian]")
+    data.open(["test"])
+    stored = np.load(GEN1 / "test/rec_c/labels_v2/labels.npz")["labels"]
+    boxes = np.concatenate(data.recordings["test"][0].boxes)
+    assert boxes[:, 0].tolist() == stored["x"][stored["class_id"] == 1].tolist() != [] and not boxes[:, 4].any()
+
+
+def test_a_corrected_prediction_becomes_a_label_and_an_index_file_is_no_recording(tapetum, tmp_path, tuned, camera):
+    shutil.copy(camera / "unlabelled.npy", tmp_path)
+    event_files.evt3(tmp_path / "other.raw.tmp_index", event_files.random_events(9))
+    words = ["predict", f"checkpoint={tuned}", "source=.", "output=.", "predict.video=false"]
+    for _ in range(2):
+        tapetum(*words).succeeded()
+    assert json.loads(tapetum("inspect", "source=.", "json=true").out)["boxes"] == {}
+    (tmp_path / "unlabelled.csv").write_text("t_ms,x,y,w,h,class\n300,1,1,20,20,van")
+    assert json.loads(tapetum("inspect", "source=.", "json=true").out)["boxes"] == {"van": 1}
+    tapetum(*words).refused("unlabelled.csv", "would be lost")
+    assert not list(tmp_path.glob("other*.csv"))

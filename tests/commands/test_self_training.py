@@ -2,6 +2,7 @@ import json
 import shlex
 import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from commands import pseudo_label, train
 from commands.cli import execute
 from commands.recipe import check_recipe
 from commands.trained import load_model
-from core.config import Request, flatten
+from core.config import Request, compose, flatten
 from data.events.stores import SparseStore
 from modules.events import detection, view_passes
 from modules.events.pseudo_labelling import PseudoLabeller
@@ -229,6 +230,7 @@ def test_predict_numbers_tracks(tapetum, teacher, small_gen1):
     ("word", "message"),
     [
         ("later.training.max_step=3", "did you mean training.max_steps"),
+        ("later.weight=nothing.ckpt", "no such file"),
         ("round5.seed=1", "no such round"),
         ("model.pseudo_label.obj_thresh={bus:0.5}", "bus is not a class"),
         ("later.model.head.ignore_bbox_thresh=[0.1,0.2,0.3]", "there are 2 classes"),
@@ -262,6 +264,7 @@ def test_a_mistake_in_any_round_shows_before_the_first(tapetum, tmp_path, small_
             {"model.head.ignore_bbox_thresh": [0.7, 0.55], "training.learning_rate": 5e-4, "training.max_steps": 9},
         ),
         ("dataset=gen1x0.02_ss +experiment/gen1x0.02_ss=cpu_small", {"training.max_steps": 300, "dataset.ratio": 0.02}),
+        ("model=rnndet-soft dataset=gen1x0.01_ss", {"training.max_steps": 150_000}),
         ("dataset=gen4-tflip", {"dataset.data_augmentation.random.prob_tflip": 0.5, "dataset.ratio": None}),
     ],
 )
@@ -280,3 +283,20 @@ def test_labelling_takes_the_published_threshold_unless_told_otherwise(teacher):
             ]
             == want
         )
+
+
+def test_by_hand_the_next_command_keeps_the_teachers_settings_and_the_split_stays(tapetum, small_gen1, teacher):
+    done = tapetum("pseudo-label", f"checkpoint={teacher}", "dataset.split_offset=1", "output=first", *LENIENT)
+    words = shlex.split(done.succeeded().out.splitlines()[-1])
+    tapetum(*words[words.index("train") :], *QUICK, "batch_size.train=2", "run_dir=student").succeeded()
+    assert checkpoint("student")["tapetum"]["config"]["model"]["size"] == "tiny"
+    words = ["checkpoint=student/checkpoints/best.ckpt", SPLIT, f"dataset.path={dataset_path(small_gen1)}"]
+    tapetum("pseudo-label", *words, "output=second", "tta.enable=false").succeeded()
+    first, second = (json.loads(Path(name, "pseudo_labels.json").read_text())["split"] for name in ("first", "second"))
+    assert first == second and first["kept_label_frames"]["demo_train_000"] == [2, 5]
+
+
+def test_thresholds_by_name_replace_inherited_ones():
+    inherited = {"model": {"pseudo_label": {"obj_thresh": {"car": 0.6}}}}
+    values = compose(Request("train", ["model.pseudo_label.obj_thresh={pedestrian:0.5}"], inherited=inherited)).values
+    assert values["model"]["pseudo_label"]["obj_thresh"] == {"pedestrian": 0.5}

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.errors import UserError
+from data.events.box_files import BOX_DTYPE
 from data.events.classes import DROPPED, ClassList
 from data.events.label_files import read_label_file
 from data.events.labels import place_labels
@@ -87,3 +88,8 @@ def test_classes_are_selected_merged_and_renamed():
     classes = ClassList(("vehicle", "person"), {"Car": "vehicle", "truck": "vehicle", "7": "person"})
     names = {0: "car", 1: "TRUCK", 2: "dog", 3: "Person"}
     assert classes.translate(np.array([0, 1, 2, 3, 7, 8]), names).tolist() == [0, 0, DROPPED, 1, 1, DROPPED]
+
+
+def test_the_unit_option_applies_to_box_files_too(tmp_path):
+    np.save(tmp_path / "a_bbox.npy", np.array([(250, 1, 2, 3, 4, 0, 1, 0)], BOX_DTYPE))
+    assert placed([tmp_path / "a_bbox.npy"], label_time_unit="ms") == [(250_000, 1, 2, 3, 4, "class_0")]

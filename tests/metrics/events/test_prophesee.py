@@ -67,3 +67,12 @@ def test_without_ground_truth_there_is_no_score():
     metric = PropheseeAP(["car"], 10, 30, 500_000)
     metric.update(0, 0, 500_000, torch.tensor([[0, 0, 50, 50, 0.0]]), torch.zeros(0, 6))
     assert np.unique(list(metric.compute().values())).tolist() == [-1]
+
+
+@pytest.mark.parametrize(("empty_frames", "want"), [(False, 1), (True, 0.25)])
+def test_false_alarms_on_empty_frames_count_only_where_asked(empty_frames, want):
+    metric, box = PropheseeAP(["a"], 0, 0, None, empty_frames), [5.0, 5, 40, 40, 0]
+    metric.update(0, 0, 1, torch.tensor([box]), torch.tensor([[*box, 0.5]]))
+    for frame in (1, 2, 3):
+        metric.update(0, frame, 1, torch.zeros(0, 5), torch.tensor([[*box, 0.9]]))
+    assert float(metric.compute()["AP"]) == pytest.approx(want)
