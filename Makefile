@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint test-install test-slurm
+.PHONY: install demo test lint test-install test-ranks test-slurm
 
 install: $(INSTALLED)
 
@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/python train.py dataset=gen1 model=rvt
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
@@ -27,6 +27,10 @@ lint: install
 # Builds a wheel and installs from a git URL, then runs the main job from each outside the checkout.
 test-install: install
 	$(BIN)/python -m pytest -m install
+
+# Kills and restarts runs of several ranks.
+test-ranks: install
+	$(BIN)/python -m pytest -m ranks
 
 # Needs root, iproute2 and Slurm's packages. The cluster lives in a network namespace of its own.
 test-slurm: install

@@ -55,7 +55,7 @@ def load(data: EventDataModule, split: Any, clips: Sequence[Clip]) -> EventBatch
             for transform in draw_transforms(
                 getattr(data.augmentations, clip.augmentation), clip.seed, size_hw, latest
             ):
-                frames = [transform.frames(frame) for frame in frames]
+                frames = [transform.frames(frame.view(torch.uint8)).view(frame.dtype) for frame in frames]
                 boxes = {frame: transform.boxes(rows, size_hw) for frame, rows in boxes.items()}
         samples.append(frames + [torch.zeros_like(frames[0])] * (data.length - len(frames)))
         for frame, rows in boxes.items():

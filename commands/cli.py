@@ -1,6 +1,7 @@
 """The `tapetum` command. Nothing heavy is imported until a command runs."""
 
 import argparse
+import gc
 import importlib
 import io
 import multiprocessing
@@ -114,6 +115,7 @@ def exit_status(action: Callable[[], None]) -> int:
 
 def run_process(action: Callable[[], None]) -> NoReturn:
     quieten_libraries()
+    gc.set_threshold(20_000)  # At the default of 700, collecting takes a good part of the time to import PyTorch.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the locale cannot spell must not end a run.
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # So that hardware.gpus counts as nvidia-smi does.
@@ -127,6 +129,7 @@ def run_process(action: Callable[[], None]) -> NoReturn:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for worker in multiprocessing.active_children():
             worker.kill()
+        gc.freeze()  # Likewise on the way out.
 
 
 def main(words: Sequence[str] | None = None) -> NoReturn:

@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from core.errors import UserError, first_line, some
+from core.identity import is_incidental
 
 FORMAT_VERSION = 1
 RECORD_KEY = "tapetum"
@@ -74,6 +75,9 @@ def save_weights(checkpoint: Mapping[str, Any], path: Path) -> None:
         name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in checkpoint["state_dict"].items()
     }
     record = {key: checkpoint[RECORD_KEY][key] for key in ("format", "config", "choices", "settled", "spec")}
+    # Without where and how it ran, equal runs give equal files.
+    config = record["config"].items()
+    record["config"] = {key: part for key, part in config if not (is_incidental(key) or is_incidental(f"{key}."))}
     save_file(weights, path, {RECORD_KEY: json.dumps(record)})
 
 

@@ -17,6 +17,7 @@ def workers(count):
     return [f"hardware.num_workers.train={count}", f"hardware.num_workers.eval={count}"]
 
 
+@pytest.mark.ranks
 def test_rvt_on_three_ranks_ends_the_same_through_term_and_kill_with_any_workers(tmp_path, small_gen1, tapetum):
     command = [
         *TRAIN,

@@ -21,7 +21,6 @@ from core.onnx_files import Agreement
 from data.events.simulator import Scene
 from data.events.windows import join
 from tests import event_files
-from tests.processes import TRAIN, run
 from tests.support import GEN1, RECORDINGS, ROOT, SMALL_SENSOR, checkpoint, event_data, results, sample, snapshot
 
 SENSOR_HW, NAMES = (50, 90), ["Van", "walker", "=bike"]
@@ -187,13 +186,6 @@ def test_the_cache_converts_again_only_what_changed(tapetum, tmp_path, camera, c
     (source / "a.csv").write_text("t_ms,x,y,w,h,class\n300,1,1,20,20,van")
     third = opened()
     assert "converting 1 recording" in third[0] and third[1] != first[1]
-
-
-def test_ranks_share_one_conversion(tmp_path, camera):
-    words = [f"dataset={camera / 'camera.yaml'}", "model.size=tiny", *QUICK, "hardware.processes=2", "run_dir=run"]
-    run([*TRAIN, *words], tmp_path).succeeded()
-    assert len([path for path in (tmp_path / "datasets/cache").iterdir() if path.is_dir()]) == 4
-    assert results(tmp_path / "run")["step"] == 3
 
 
 def test_a_sensor_that_cannot_be_worked_out_is_asked_for(tapetum, tmp_path, camera):

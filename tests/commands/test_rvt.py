@@ -220,7 +220,7 @@ def scores_of_a_plain_pass(weights, small_gen1):
         for time, boxes, kept in zip(recording.label_times, recording.boxes, detections, strict=True):
             if time > 500_000:
                 images.append({"id": len(images)})
-                for *box, label in boxes.tolist():
+                for *box, label in boxes[:, :5].tolist():
                     truth.append(
                         {"id": len(truth) + 1, "image_id": len(images) - 1, "bbox": box, "category_id": int(label)}
                     )

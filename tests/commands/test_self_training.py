@@ -97,7 +97,7 @@ def test_withheld_boxes_change_nothing_but_the_quality_report(tapetum, tmp_path,
     assert "ssod/num_car" in results(finished / "labels1") and "ssod/num_car" not in results("run/labels1")
 
 
-def test_stopped_and_killed_in_each_stage_it_ends_with_the_same_weights(tmp_path, small_gen1, finished):
+def test_stopped_and_killed_in_each_stage_it_ends_with_the_same_weights(tapetum, tmp_path, small_gen1, finished):
     command, root = (
         [*TAPETUM, *self_train(small_gen1, "run_dir=run", "checkpointing.every_n_steps=1")],
         tmp_path / "run",
@@ -112,12 +112,14 @@ def test_stopped_and_killed_in_each_stage_it_ends_with_the_same_weights(tmp_path
             wait_until(lambda sign=sign: any(root.glob(sign)), what=sign)
             process.send_signal(number)
             assert finish(process).status == (75 if number == signal.SIGTERM else -number)
-    run(command, tmp_path).succeeded()
+    tapetum(*command[len(TAPETUM) :]).succeeded()
     assert_same_training(root / "round1", finished / "round1")
 
 
-def test_ranks_label_as_one_process_does_and_train_on(tmp_path, small_gen1, tapetum):
-    run([*TAPETUM, *self_train(small_gen1, "run_dir=run", "hardware.processes=2")], tmp_path).succeeded()
+def test_ranks_share_one_conversion_label_as_one_process_does_and_train_on(tmp_path, small_gen1, tapetum):
+    raw = f"dataset.path={dataset_path(small_gen1) / 'raw'}"
+    run([*TAPETUM, *self_train(small_gen1, raw, "run_dir=run", "hardware.processes=2")], tmp_path).succeeded()
+    assert len([path for path in (tmp_path / "datasets/cache").iterdir() if path.is_dir()]) == 6
     tapetum("pseudo-label", "checkpoint=run/round0/checkpoints/best.ckpt", "output=alone", *LENIENT).succeeded()
     assert labels(tmp_path / "alone") == labels(tmp_path / "run/labels1")
     assert checkpoint(tmp_path / "run/round1")["tapetum"]["conditions"]["ranks"] == 2

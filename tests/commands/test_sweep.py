@@ -55,6 +55,7 @@ def test_failed_trials_do_not_end_a_sweep_and_finished_ones_are_skipped(tapetum,
     assert snapshot(good) == before
 
 
+@pytest.mark.ranks
 def test_a_stopped_sweep_resumes_and_its_trials_have_their_own_ranks(tapetum, tmp_path):
     words = ["-m", *TOY, MISHAP, "hardware.processes=2,1"]
     with started([*TRAIN, *words], tmp_path, MISHAP="wait:step:5") as process:

@@ -40,7 +40,7 @@ def test_clips_and_loaded_boxes_equal_the_originals(key):
     found = data.recordings[split]
     if what == "loaded_boxes":
         for got, want in zip(found[0].boxes, EXPECTED[key], strict=True):
-            assert_close(got, want, 1e-5)
+            assert_close(got[:, :5], want, 1e-5)
         return
     length = int(what.removeprefix("L="))
     assert {
@@ -70,7 +70,7 @@ def test_a_batch_does_not_depend_on_those_drawn_before(label_steps, length, batc
 @given(LABEL_STEPS, st.integers(1, 7), st.integers(0, 9))
 def test_each_pass_of_a_stream_shows_every_label_once_and_carries_state_only_along_a_segment(label_steps, length, seed):
     found = recordings(label_steps)
-    stream = sampling.Stream(sampling.training_segments(found, length), seed)
+    stream = sampling.Stream(sampling.training_segments(found, length), length, sampling.TimeFlips(), seed)
     clips = [stream[position] for position in range(2 * stream.total)]
     for one_pass in (clips[: stream.total], clips[stream.total :]):
         seen = [(c.recording, frame) for c in one_pass for frame in found[c.recording].frames_within(c.start, c.stop)]

@@ -53,7 +53,9 @@ def test_real_pedro_windows_give_their_authors_boxes_and_every_event():
     assert [len(found) for found in data.recordings.values()] == [1, 2, 4]
     window = data.recordings["train"][0]
     corners = np.array([(41, 122, 73, 210), (116, 132, 153, 217), (187, 146, 212, 211), (216, 154, 254, 222)])
-    assert_close(window.boxes[0], np.column_stack([corners[:, :2], corners[:, 2:] - corners[:, :2], [0] * 4]), 1e-4)
+    assert_close(
+        window.boxes[0][:, :5], np.column_stack([corners[:, :2], corners[:, 2:] - corners[:, :2], [0] * 4]), 1e-4
+    )
     frame = window.read(0, 1)[0].astype(int)
     assert frame.shape == (20, 260, 346)
     assert (frame.sum(), frame[10:].sum(), (frame.sum(axis=(0, 1)) * np.arange(346)).sum()) == (2498, 1047, 434315)
