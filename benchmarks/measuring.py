@@ -15,6 +15,11 @@ from core.measuring import now, processor
 from core.parallel import usable_cores
 
 OFFLINE = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+# A child's peak memory starts at that of its parent, so a small process stands between us and the command.
+_PEAK_OF = """import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)"""
 
 
 def offline_environment() -> dict[str, str]:
@@ -28,11 +33,12 @@ def machine() -> str:
 def tapetum(*words: object, **environment: str) -> tuple[float, float]:
     """Run a command in a process of its own, and return its seconds and its peak memory in GiB."""
     started, command = now(), [sys.executable, "-m", "commands.cli", *map(str, words)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=offline_environment() | environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    done = subprocess.run(
+        [sys.executable, "-c", _PEAK_OF, *command], stdout=subprocess.PIPE, env=offline_environment() | environment
+    )
+    if done.returncode:
         raise SystemExit(f"failed: {shlex.join(command)}")
-    return now() - started, usage.ru_maxrss / 2**20
+    return now() - started, int(done.stdout) / 2**20
 
 
 def quiet() -> AbstractContextManager[object]:
