@@ -35,7 +35,7 @@ from modules.events.streaming import Engine, StreamingDetector, count_steps
 from ops.events.tracking import Tracker
 
 FORMAT_VERSION = 1
-ONNX_PAYS_FROM = 1000  # Steps.
+ONNX_PAYS_FROM_STEPS = 1000
 
 
 class Playback(NamedTuple):
@@ -220,7 +220,7 @@ class Predictor:
                     title = f"{(time - playback.first_t) / 1e6:.2f} s  {name}{legend}"
                     film(draw(balance(), self._marks(boxes, time, playback), title))
                 bar.update(done, "steps")
-        if self.engine == "torch" and self.model.device.type == "cpu" and playback.num_steps >= ONNX_PAYS_FROM:
+        if self.engine == "torch" and self.model.device.type == "cpu" and playback.num_steps >= ONNX_PAYS_FROM_STEPS:
             say(f"{name}: on a CPU, predict.engine=onnx is quicker for a recording this long")
         tally = ", ".join(f"{spec.classes[label]} {count:,}" for label, count in sorted(found.items())) or "no boxes"
         say(f"{name}: {tally} in {counted(playback.num_steps, 'step')} ({clock.monotonic() - started:.1f} s)")

@@ -30,7 +30,7 @@ from modules.events.view_passes import ClipPasses, EnginePasses, Passes
 from ops.events.boxes import IGNORED, suppress
 from ops.events.views import as_rows
 
-ONNX_PAYS_FROM = 1 << 27  # Pixels over all steps and views: about 1,800 frames of Gen1.
+ONNX_PAYS_FROM_PIXELS = 1 << 27  # Over all steps and views: about 1,800 frames of Gen1.
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class PseudoLabeller:
     def _passes(self) -> Passes:
         # By the whole dataset's size, so that neither the number of ranks nor a restart changes the choice.
         pixels = sum(one.num_steps for one in self.recordings) * len(self._views) * math.prod(self.model.spec.size_hw)
-        pays = self.model.device.type == "cpu" and pixels >= ONNX_PAYS_FROM
+        pays = self.model.device.type == "cpu" and pixels >= ONNX_PAYS_FROM_PIXELS
         if self.engine == "onnx" or (self.engine == "auto" and pays):
             return EnginePasses(self.model.engine("onnx"))
         return ClipPasses(self.model.mdl, self.data.batch_maker)
@@ -126,14 +126,14 @@ class PseudoLabeller:
                 f"{output} holds labels made with other settings ({show(changes)}); "
                 "remove it and the rounds that were trained on it, or choose another folder"
             )
-        if todo := self._left(output):
+        if remaining := self._left(output):
             staging.mkdir(exist_ok=True)
         if not stored:
             write_json(output / RECORD, record)
         for split, folders in self.data.files.held_out_folders().items():
             for name, folder in folders.items():
                 link(output / split / name, folder)
-        return todo
+        return remaining
 
     def __call__(self, output: Path, ranks: Ranks, check_stop: Callable[[], None]) -> dict[str, float]:
         """Each recording is labelled on its own, so its labels do not depend on the ranks or on restarts."""
@@ -141,18 +141,18 @@ class PseudoLabeller:
             try:
                 with ranks.together():
                     self.check()
-                    todo = self._claim(output, held) if ranks.is_first else []
-                todo = ranks.gather(todo)[0]
+                    remaining = self._claim(output, held) if ranks.is_first else []
+                remaining = ranks.gather(remaining)[0]
                 with ranks.together():
-                    self._label_share(todo, output, ranks, check_stop)
+                    self._label_share(remaining, output, ranks, check_stop)
                 with ranks.together():
                     results = self._finish(output) if ranks.is_first else {}
             except OSError as error:
                 raise RunFailure(f"cannot write to {output} ({first_line(error)}); mend that and run again") from error
         return ranks.gather(results)[0]
 
-    def _label_share(self, todo: list[str], output: Path, ranks: Ranks, check_stop: Callable[[], None]) -> None:
-        left = sorted((one for one in self.recordings if one.name in todo), key=lambda one: -one.num_steps)
+    def _label_share(self, remaining: list[str], output: Path, ranks: Ranks, check_stop: Callable[[], None]) -> None:
+        left = sorted((one for one in self.recordings if one.name in remaining), key=lambda one: -one.num_steps)
         before = f"; {len(self.recordings) - len(left)} done before" * (len(left) < len(self.recordings))
         say(f"Labelling {counted(len(left), 'recording')} in {counted(len(self._views), 'view')}{before}")
         if any((rows[:, 6] == 0).any() for one in left for rows in one.boxes) and not self.data.is_pseudo_labelled:

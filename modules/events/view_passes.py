@@ -58,7 +58,7 @@ class ClipPasses:
 
     @torch.inference_mode()
     def __call__(self, recording: Recording, views: Sequence[View]) -> Iterator[tuple[View, list[int], Tensor]]:
-        device, held, states = self.network.anchors.device, HeldFrames(recording), None
+        device, held = self.network.anchors.device, HeldFrames(recording)
         length = max(CLIP_PIXELS[device.type] // (len(views) * math.prod(self.network.padded_hw)), 1)
         for reverse in sorted({view.reverse for view in views}):
             own, states = [view for view in views if view.reverse == reverse], None
