@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, redirect_stdout
 
 import torch
 
-from core.measuring import now, processor
+from core.measuring import now, peak_bytes, processor
 from core.parallel import usable_cores
 
 OFFLINE = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
@@ -61,3 +61,13 @@ def spread(values: list[float]) -> str:
         f"{float(f'{value:.3g}'):,g}" for value in (statistics.median(values), min(values), max(values))
     )
     return f"{median} ({low}–{high})"
+
+
+def compare_forms(title: str, forms: Mapping[str, Callable[[], object]], rounds: int, device: str) -> None:
+    """Print each form's time and peak tensor memory, and both as shares of the first form's."""
+    seconds, peaks = interleaved(forms, rounds, device), [peak_bytes(form, device) for form in forms.values()]
+    print(f"\n{title}; {machine()}, {torch.get_num_threads()} threads\n")
+    print("| Form | Seconds | Ratio | Peak MiB | Ratio |\n|---|---|---|---|---|")
+    for (name, own), peak in zip(seconds.items(), peaks, strict=True):
+        ratios = [ours / theirs for ours, theirs in zip(own, next(iter(seconds.values())), strict=True)]
+        print(f"| {name} | {spread(own)} | {spread(ratios)} | {peak / 2**20:,.0f} | {peak / peaks[0]:.2f} |")

@@ -5,19 +5,16 @@ is scored on the test split.
 """
 
 import argparse
-import json
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from benchmarks.measuring import machine, tapetum
-from core.parallel import usable_cores
+from benchmarks.proofs import command, results, side_by_side
 
 DATA = [
     "dataset.resolution_hw=[64,64]",
@@ -26,11 +23,11 @@ DATA = [
     "dataset.demo.seconds=3",
 ]
 TRAINING = [
-    *("+experiment/gen1=cpu_small", "batch_size.train=6", "batch_size.eval=12", "training.learning_rate=2e-3"),
-    *("validation.val_check_interval=300", "model.postprocess.confidence_threshold=0.01"),
+    *("+experiment/gen1=cpu_small", "batch_size.train=6", "batch_size.eval=12", "training.learning_rate=1e-3"),
+    *("validation.val_check_interval=250", "model.postprocess.confidence_threshold=0.01"),
     *("logging.train.high_dim.enable=false", "logger.tensorboard=false"),
 ]
-FEW = "dataset=gen1x0.05_ss"  # One label frame in each recording.
+FEW = "dataset=gen1x0.1_seq"  # Four labelled recordings beside 36 without labels.
 RULES = ["model.pseudo_label.obj_thresh=0.5"]
 ABLATIONS = {
     "one view": ["tta.enable=false", "model.pseudo_label.min_track_len=0"],
@@ -38,14 +35,6 @@ ABLATIONS = {
     "four views": ["model.pseudo_label.min_track_len=0"],
 }
 MODELS = {"teacher": "self/round0", "self-trained": "self/round1", "same steps, few labels": "few", "all labels": "all"}
-
-
-def command(*words: object) -> None:
-    tapetum(*words, OMP_NUM_THREADS="1")
-
-
-def results(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / "results.json").read_text())
 
 
 @dataclass(frozen=True)
@@ -92,7 +81,7 @@ def main() -> None:
     parser.add_argument(
         "--seeds", type=int, nargs="+", default=[1, 2, 3], help="each picks other labelled recordings too"
     )
-    parser.add_argument("--steps", type=int, default=600, help="for the teacher, and again for the student")
+    parser.add_argument("--steps", type=int, default=1000, help="for the teacher, and again for the student")
     parser.add_argument("--folder", type=Path, help="keep the runs here; the same command then continues them")
     arguments, started = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
@@ -109,8 +98,7 @@ def main() -> None:
         for trial in trials:
             jobs += [trial.self_train, partial(trial.supervised, "few", FEW)]
         jobs += [partial(trial.supervised, "all", "dataset=gen1-tflip") for trial in trials]
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            list(pool.map(lambda job: job(), jobs))
+        side_by_side(*jobs)
 
         print(f"{machine()}; {(time.monotonic() - started) / 60:.0f} minutes")
         scores = {

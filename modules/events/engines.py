@@ -79,12 +79,16 @@ class OnnxEngine:
         self.plain = plain = TorchEngine(copy.deepcopy(network).cpu(), shape)
         maps = torch.zeros_like(plain.states[0])
         examples = [maps, *plain.states], plain.states[2::2]
-        self.sessions = [
-            open_session(to_onnx(part, inputs).SerializeToString())
-            for part, inputs in zip(plain.parts, examples, strict=True)
-        ]
+        self.graphs = [to_onnx(*pair).SerializeToString() for pair in zip(plain.parts, examples, strict=True)]
+        self.sessions = [open_session(graph) for graph in self.graphs]
         self.names = [[value.name for value in session.get_inputs()] for session in self.sessions]
         self.reset()
+
+    def twin(self, threads: int) -> "OnnxEngine":
+        """Return an engine with a state and threads of its own, without exporting again."""
+        twin = copy.copy(self)
+        twin.sessions = [open_session(graph, threads) for graph in self.graphs]
+        return twin
 
     def reset(self) -> None:
         self.states: list[NDArray[Any]] = [state.numpy() for state in self.plain.states]

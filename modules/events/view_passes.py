@@ -1,7 +1,9 @@
 """Running a network over a whole recording in several views, each with a recurrent state of its own."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 import torch
@@ -13,6 +15,7 @@ from data.events.recording import Recording
 from data.events.sparse import SparseFrame
 from models.events.folding import folded
 from models.events.rvt import RVT
+from modules.events.engines import OnnxEngine
 from modules.events.pseudo_rules import View
 from modules.events.streaming import Engine
 from ops.events.boxes import decode
@@ -72,20 +75,38 @@ class ClipPasses:
 
 
 class EnginePasses:
-    """One frame at a time, which suits ONNX Runtime on a CPU."""
+    """One frame at a time, which suits ONNX Runtime on a CPU.
+
+    The views run side by side, since a frame's operators are too small to share well among cores.
+    """
 
     STEPS_AT_ONCE = 16
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
+        self.twins: list[Engine] = []
+
+    def _engines(self, count: int) -> list[Engine]:
+        if len(self.twins) != count:
+            threads, engine = max(torch.get_num_threads() // count, 1), self.engine
+            self.twins = [
+                engine.twin(threads) if isinstance(engine, OnnxEngine) else copy.copy(engine) for _ in range(count)
+            ]
+        for twin in self.twins:
+            twin.reset()
+        return self.twins
 
     def __call__(self, recording: Recording, views: Sequence[View]) -> Iterator[tuple[View, list[int], Tensor]]:
-        held = HeldFrames(recording)
-        for view in views:
-            self.engine.reset()
-            for steps, frames in held.clips(self.STEPS_AT_ONCE, reverse=view.reverse):
-                rows = []
-                for frame in frames:
-                    self.engine.advance(frame.mirrored(recording.shape) if view.mirror else frame)
-                    rows.append(self.engine.rows())
-                yield view, steps, torch.cat(rows)
+        def play(
+            engine: Engine, view: View, clip: tuple[list[int], list[SparseFrame]]
+        ) -> tuple[View, list[int], Tensor]:
+            rows = []
+            for frame in clip[1]:
+                engine.advance(frame.mirrored(recording.shape) if view.mirror else frame)
+                rows.append(engine.rows())
+            return view, clip[0], torch.cat(rows)
+
+        held, engines = HeldFrames(recording), self._engines(len(views))
+        with ThreadPoolExecutor(min(len(views), torch.get_num_threads())) as pool:
+            for clips in zip(*(held.clips(self.STEPS_AT_ONCE, reverse=view.reverse) for view in views), strict=True):
+                yield from pool.map(play, engines, views, clips)
