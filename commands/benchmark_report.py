@@ -15,24 +15,26 @@ def _verdict(facts: dict[str, Any]) -> str:
     wanted = math.ceil(max(loader["workers"], 1) * ratio)
     return (
         f"Limit     data: the loader takes {ratio:.3g} times as long as the step; "
-        f"try hardware.num_workers.train={wanted}, a sparse dataset, or a local disk"
+        f"try hardware.num_workers.train={wanted}, a preprocessed dataset, or a local disk"
     )
 
 
 def table(facts: dict[str, Any]) -> list[str]:
     loader, step = facts["loader"], facts["training_step"]
     frames = facts["batch_size"] * facts["frames_per_example"]
+    unit = "frames" if facts["frames_per_example"] > 1 or "inference" in facts else "examples"
+    size = f"{facts['batch_size']} × {facts['frames_per_example']}" if unit == "frames" else facts["batch_size"]
     versions = ", ".join(f"{name} {number}" for name, number in facts["versions"].items() if number)
     data = f"{facts['dataset']}{', generated, with the small settings of the demo' if facts['demo'] else ''}"
     lines = [
         f"Device    {facts['device']} ({facts['processor']}), precision {facts['precision']}",
         f"Versions  {versions}",
         f"Model     {facts['model']}, {facts['parameters']:,} parameters",
-        f"Data      {data}; {facts['batch_size']} × {facts['frames_per_example']} frames in a batch",
+        f"Data      {data}; {size} {unit} in a batch",
         "",
         f"{'':<26}{'median ms':>10}{'99 % ms':>10}{'repeats':>9}",
-        _row(f"Loader, {loader['workers']} workers", loader, f"{1e3 * frames / loader['mean_ms']:,.0f} frames/s"),
-        _row("Training step", step, f"{1e3 * frames / step['median_ms']:,.1f} frames/s"),
+        _row(f"Loader, {loader['workers']} workers", loader, f"{1e3 * frames / loader['mean_ms']:,.0f} {unit}/s"),
+        _row("Training step", step, f"{1e3 * frames / step['median_ms']:,.1f} {unit}/s"),
     ]
     inference = facts.get("inference", {})
     for engine, parts in inference.get("engines", {}).items():

@@ -8,26 +8,29 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from core.config import Request, compose, expand_sweep, to_yaml
 from core.console import is_first_rank, quieten_libraries
-from core.errors import Ending, Stopped, UserError, suggest
+from core.errors import Ending, RunFailure, Stopped, UserError, first_line, is_out_of_memory, suggest
 from core.launchers import own_place
 from core.signals import SCHEDULER_SIGNALS, STOP_SIGNALS
 
 COMMANDS = {
     "train": ("Train a model, or continue the run of the same command.", "dataset=gen1 model=rvt dataset.path=DIR"),
-    "evaluate": ("Score a checkpoint, or saved predictions.", "checkpoint=FILE [dataset.path=DIR] [use_test_set=1]"),
-    "preprocess": ("Convert raw recordings into a dataset.", "dataset=gen1 source=RAW output=DIR"),
+    "evaluate": (
+        "Score a checkpoint, a probe on it, or saved predictions.",
+        "checkpoint=FILE [dataset.path=DIR] [use_test_set=1]",
+    ),
+    "preprocess": ("Convert raw recordings or audio files into a dataset.", "dataset=gen1 source=RAW output=DIR"),
     "inspect": (
         "Summarise a recording or a dataset, and draw its labels.",
         "source=FILE_OR_DIR [output=DIR] [json=true]",
     ),
     "predict": (
-        "Run a checkpoint over recordings: boxes, CSV and video.",
+        "Run a checkpoint over your files: boxes, scores, embeddings or labels.",
         "checkpoint=FILE source=FILE_OR_DIR output=DIR",
     ),
     "export": ("Write a checkpoint as ONNX, checked against PyTorch.", "checkpoint=FILE output=model.onnx"),
@@ -96,10 +99,24 @@ def execute(words: Sequence[str]) -> None:
         module.run(config)
 
 
+@contextmanager
+def _naming_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise RunFailure(
+            f"out of memory ({first_line(error)}); lower batch_size.eval or batch_size.train, "
+            "whose total training.accumulate_grad_batches can make up"
+        ) from error
+
+
 def exit_status(action: Callable[[], None]) -> int:
     """Run `action`, and turn an ending into one line and a status. Bugs keep their traceback."""
     try:
-        action()
+        with _naming_lack_of_memory():
+            action()
     except Ending as ending:
         if str(ending) and (is_first_rank() or not ending.on_all_ranks):
             kind = "" if isinstance(ending, Stopped) else "error: "
@@ -134,9 +151,8 @@ def run_process(action: Callable[[], None]) -> NoReturn:
 
 def main(words: Sequence[str] | None = None) -> NoReturn:
     given = sys.argv[1:] if words is None else words
-    if {"train", "self-train", "pseudo-label"} & set(
-        given[:1]
-    ):  # A signal during start-up waits until the run can answer it.
+    # A signal during start-up waits until the run can answer it.
+    if given and given[0] in ("train", "self-train", "pseudo-label"):
         signal.pthread_sigmask(signal.SIG_BLOCK, SCHEDULER_SIGNALS)
     run_process(lambda: execute(given))
 

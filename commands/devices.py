@@ -26,6 +26,10 @@ class Devices:
         return "cuda" if self.gpus else "cpu"
 
     @property
+    def are_several(self) -> bool:
+        return self.ranks_to_start > 1 or self.place.world_size > 1
+
+    @property
     def own(self) -> torch.device:
         return (
             torch.device("cuda", self.gpus[self.place.local_rank % len(self.gpus)])
@@ -89,7 +93,9 @@ def set_up_process(settings: Settings, devices: Devices) -> None:
     if hardware.gpus and not devices.gpus:
         warn(f"hardware.gpus={list(hardware.gpus)} is set, but this runs on the CPU (hardware=gpu would refuse to)")
     elif hardware.device == "auto" and not devices.gpus and "SLURM_JOB_ID" in os.environ and cluster_has_gpus():
-        warn("this job has no GPU and runs on the CPU; submit it with --gpus-per-node=1, or say hardware=cpu")
+        was_given = os.environ.get("SLURM_GPUS_ON_NODE", "0") != "0"
+        fix = "Slurm gave it some, so check the driver" if was_given else "submit it with --gpus-per-node=1"
+        warn(f"this job has no GPU and runs on the CPU; {fix}, or say hardware=cpu")
     wanted = settings.training.precision
     if wanted not in ("auto", chosen := choose_precision(wanted, devices)):
         warn(f"training.precision={wanted} does not suit this device; using {chosen}")

@@ -1,4 +1,4 @@
-"""`tapetum evaluate`: score a checkpoint on a split, or saved predictions against saved labels."""
+"""`tapetum evaluate`: score a checkpoint on a split or through a probe, or saved predictions against saved labels."""
 
 import signal
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from commands.rendezvous import connected
 from commands.report import show_scores
 from commands.trained import restore
 from commands.trainer import make_trainer
-from core.build import parse
+from core.build import build, parse
 from core.config import Config, Request, compose
 from core.console import is_first_rank, say
 from core.errors import UserError
@@ -32,6 +32,7 @@ from data.steps import Loading, StepDataModule
 class EvaluateSettings(Settings):
     use_test_set: bool
     output: Path | None
+    task: Path | None
     predictions: Path | None
     labels: Path | None
     tta: Tta
@@ -49,7 +50,8 @@ def configure(request: Request) -> Config:
     if given not in ([True, False, False], [False, True, True]):
         raise UserError("give either checkpoint=FILE, or predictions=DIR and labels=DIR")
     request.inherited.get("validation", {}).pop("limit_val_batches", None)  # A score covers the whole split.
-    return with_data(request, demo_allowed=False) if config.values["checkpoint"] else config
+    needs_data = config.values["checkpoint"] and not config.values["task"]
+    return with_data(request, demo_allowed=False) if needs_data else config
 
 
 def run(config: Config) -> None:
@@ -66,6 +68,8 @@ def run(config: Config) -> None:
         if not isinstance(model, ScoresFiles):
             raise UserError(f"model={config.choices['model']} cannot score files; give checkpoint=FILE")
         scores, conditions = model.score_files(settings.predictions, settings.labels), {"labels": str(settings.labels)}
+    elif settings.task:
+        scores, conditions = _probe(config, settings, settings.task, output)
     else:
         devices = choose_devices(settings.hardware)
         if devices.ranks_to_start > 1:
@@ -77,6 +81,21 @@ def run(config: Config) -> None:
         make_folder(output, "output")
         write_json(output / "results.json", conditions | scores)
         say(f"Results   {output / 'results.json'}")
+
+
+def _probe(
+    config: Config, settings: EvaluateSettings, task: Path, output: Path
+) -> tuple[dict[str, float], dict[str, Any]]:
+    if settings.probe is None:
+        raise UserError(f"model={config.choices['model']} has no probe; drop task, and give dataset.path=DIR")
+    devices = choose_devices(settings.hardware)
+    if devices.are_several:
+        raise UserError("a probe runs on one device; name one")
+    set_up_process(settings, devices)
+    trained = restore(config, settings, plan_loading(settings, devices))
+    probe = build(settings.probe, "probe", model=trained.model.to(devices.own), data=trained.data)
+    make_folder(output, "output")
+    return probe(task)
 
 
 def _score_checkpoint(

@@ -8,7 +8,7 @@ from typing import Any
 
 from core.build import build, convert, user_path
 from core.checkpoint import RECORD_KEY, Recognised, bare_weights, read_checkpoint
-from core.config import Config, Request, compose, group_options, spelled_out
+from core.config import Config, Request, Values, compose, group_options, merged, spelled_out
 from core.downloads import locate
 from core.errors import UserError
 from core.run_folder import existing_runs
@@ -54,7 +54,8 @@ def with_checkpoint(request: Request, key: str, sections: Sequence[str], *, sett
                 return replace(request.with_defaults(**began["choices"]), inherited=_plain(began["inherited"]))
     checkpoint = read_checkpoint(locate(source, key))
     record = checkpoint.get(RECORD_KEY)
-    if record and sections and spelled_out(request).value("dataset") in (None, record["choices"]["dataset"]):
+    is_whole = record and sections and spelled_out(request).value("dataset") in (None, record["choices"]["dataset"])
+    if record and is_whole:
         choices, values = record["choices"], _plain({name: record["config"][name] for name in sections})
         if settled:
             values["dataset"] |= _plain(record.get("settled", {}))
@@ -62,13 +63,31 @@ def with_checkpoint(request: Request, key: str, sections: Sequence[str], *, sett
         if request.value("dataset.path") or (saved_path and not Path(saved_path).exists()):
             values.get("dataset", {}).pop("path", None)
             values.pop("demo", None)
+        typed_path = request.value("dataset.path")
+        if typed_path and saved_path and user_path(typed_path).resolve() != Path(saved_path).resolve():
+            values["dataset"].pop("more_paths", None)  # They belong with the old path.
+        values.get("dataset", {}).pop("hub_name", None)  # A download has to be asked for.
     else:
         choices, values = _recognise(checkpoint, request)
         choices |= record["choices"] if record else {}
     typed, saved = request.value("model"), choices.get("model")
     if typed and saved and typed != saved and _model_class(request, typed) != _model_class(request, saved):
         values = {name: section for name, section in values.items() if name != "model"}
-    return replace(request.with_defaults(**choices), inherited=values)
+    request = request.with_defaults(**choices)
+    if record and not is_whole:
+        values = merged(values, _describing_weights(record, request))
+    return replace(request, inherited=values)
+
+
+def _describing_weights(record: Mapping[str, Any], request: Request) -> Values:
+    """Return the saved settings that the model's file lists under `weight_brings`."""
+    choices = {group: request.value(group) or name for group, name in record["choices"].items()}
+    wanted = compose(Request("train", [f"{group}={name}" for group, name in choices.items()], request.config_dirs))
+    brought: Values = {}
+    for section, _, key in (name.partition(".") for name in wanted.values["weight_brings"]):
+        if key in wanted.values[section] and key in record["config"].get(section, {}):
+            brought.setdefault(section, {})[key] = record["config"][section][key]
+    return _plain(brought)
 
 
 def _model_class(request: Request, name: str) -> str:

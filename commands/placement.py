@@ -17,7 +17,7 @@ from core.settings import Settings
 from data.steps import StepDataModule
 
 DEMO_BANNER = """{rule}
-DEMO on generated data: its scores say nothing about real recordings.
+DEMO on generated data: its scores say nothing about real data.
 To train on real data, give dataset.path=DIR or put it in datasets/{name}.
 {rule}"""
 

@@ -24,7 +24,7 @@ def run(config: Config) -> None:
     if settings.predict is None:
         raise UserError(f"model={config.choices['model']} cannot predict; see docs/recipes.md for how to add that")
     devices = choose_devices(settings.hardware)
-    if devices.ranks_to_start > 1 or devices.place.world_size > 1:
+    if devices.are_several:
         raise UserError("predict runs on one device; name one, or start a command for each part of the source")
     set_up_process(settings, devices)
     trained = restore(config, settings)

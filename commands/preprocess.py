@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from commands.recipe import build_data
 from commands.report import how_to_type
@@ -13,7 +13,7 @@ from core.errors import UserError
 from core.overrides import key_of
 from core.parallel import usable_cores
 from core.protocols import Preprocesses
-from core.types import PositiveInt
+from core.types import Fraction, PositiveInt
 from data.steps import Loading
 
 
@@ -24,11 +24,13 @@ class PreprocessSettings:
     output: Path
     format: str | None
     workers: PositiveInt | None
+    training: dict[Literal["max_unreadable_share"], Fraction]
 
 
 def run(config: Config) -> None:
     settings = parse(PreprocessSettings, config.values)
-    data, name = build_data(config.values, Loading()), config.choices["dataset"]
+    loading = Loading(max_unreadable_share=settings.training["max_unreadable_share"])
+    data, name = build_data(config.values, loading), config.choices["dataset"]
     if not isinstance(data, Preprocesses):
         raise UserError(f"dataset={name} needs no preprocessing; train with dataset.path={settings.source}")
     data.preprocess(settings.source, settings.output, settings.format, settings.workers or usable_cores())

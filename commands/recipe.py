@@ -29,16 +29,24 @@ def _spec_types(values: dict[str, Any]) -> tuple[Any, Any]:
     return offered, taken
 
 
+def _fitting(config: Config, group: str) -> list[str]:
+    """Return the group's options that fit the other group's choice."""
+    fitting = []
+    for name in group_options(config.request, group):
+        words = [f"{own}={choice}" for own, choice in (config.choices | {group: name}).items()]
+        with suppress(UserError):  # A recipe whose extra is missing cannot be offered.
+            other = compose(Request("train", words, config.request.config_dirs))
+            fitting += [name] * issubclass(*_spec_types(other.values))
+    return fitting
+
+
 def check_recipe(config: Config) -> None:
     """Refuse a mistaken config before anything is built."""
     offered, taken = _spec_types(config.values)
     if not issubclass(offered, taken):
-        dataset, fitting = f"dataset={config.choices['dataset']}", []
-        for name in group_options(config.request, "model"):
-            with suppress(UserError):  # A recipe whose extra is missing cannot be offered.
-                other = compose(Request("train", [dataset, f"model={name}"], config.request.config_dirs))
-                fitting += [name] * issubclass(*_spec_types(other.values))
-        fix = f"use model={some(fitting)}" if fitting else "choose another dataset"
+        dataset = f"dataset={config.choices['dataset']}"
+        group = "dataset" if config.request.value("model") and not config.request.value("dataset") else "model"
+        fix = f"use {group}={some(fitting)}" if (fitting := _fitting(config, group)) else "choose another dataset"
         raise UserError(
             f"model={config.choices['model']} does not fit {dataset}: it takes "
             f"{getattr(taken, '__name__', taken)}, not {offered.__name__}; {fix}"

@@ -8,9 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from core.config import Config, group_options
 from core.console import say
 
 LINE_WIDTH = 78
+MOST_SCORES = 60
 
 
 def how_to_type(command: str, overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> str:
@@ -27,13 +29,26 @@ def how_to_type(command: str, overrides: Sequence[str], config_dirs: Sequence[st
     return shlex.join([*program, command, *folders, *overrides])
 
 
+def suggest_small_settings(config: Config) -> None:
+    """For a run on a CPU. The system ends one that fills the memory without a word, so this has to come first."""
+    request, group = config.request, f"experiment/{config.choices['dataset']}"
+    is_sized = request.value("batch_size.train") or "cpu_small" in (request.value(group) or "")
+    if not (is_sized or request.value("checkpoint") or config.values["demo"]) and "cpu_small" in group_options(
+        request, group
+    ):
+        say(f"Note      these settings are for a GPU, and may not fit in memory; on a CPU add +{group}=cpu_small")
+
+
 def show_scores(scores: Mapping[str, float], conditions: Mapping[str, Any]) -> None:
     """Print the scores, with the split and whatever else they depend on beside them."""
     say(f"Scores ({', '.join(f'{name} {value}' for name, value in conditions.items())})")
     cells = [
-        f"{name.rpartition('/')[2]} {'n/a' if value == -1 else f'{value:.4f}':>6}" for name, value in scores.items()
+        f"{name.split('/', 1)[-1]} {'n/a' if value == -1 else f'{value:.4f}':>6}" for name, value in scores.items()
     ]
+    cells, hidden = cells[:MOST_SCORES], len(cells[MOST_SCORES:])
     width = max(map(len, cells), default=0) + 3
     columns = max(min(LINE_WIDTH // width, 3), 1)
     for start in range(0, len(cells), columns):
         say("".join(cell.rjust(width) for cell in cells[start : start + columns]))
+    if hidden:
+        say(f"   and {hidden} more in results.json")

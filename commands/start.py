@@ -19,7 +19,7 @@ from core.plan import Plan
 from core.protocols import AdaptsWeights
 from core.run_folder import RunFolder
 from core.settings import Checkpointing, Settings
-from core.weights import load_weights, mismatch
+from core.weights import load_weights, mismatch, weights_for
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def own_checkpoint(stores: tuple[CheckpointStore, CheckpointStore], model: pl.Li
 
 
 def fitted_weights(model: pl.LightningModule, checkpoint: dict[str, Any], request: Request) -> dict[str, Any]:
-    weights = bare_weights(checkpoint, model.state_dict())
+    weights = weights_for(model, checkpoint)
     return (
         model.adapt_weights(weights, trained_on(checkpoint, request)) if isinstance(model, AdaptsWeights) else weights
     )

@@ -10,7 +10,7 @@ from core.config import Config
 from core.console import say
 from core.errors import UserError
 from core.files import is_locked
-from core.run_folder import RunFolder
+from core.run_folder import RunFolder, saved_steps
 from core.slurm import SlurmError, active_jobs
 from core.sweep_folder import SweepFolder
 from loggers.local import read_rows
@@ -41,7 +41,7 @@ def run_row(name: str, folder: RunFolder) -> Row:
     metric, pick = record["monitor"]["metric"], max if record["monitor"]["mode"] == "max" else min
     rows = [row for row, _ in read_rows(folder.metrics_file)]
     scores = [row[metric] for row in rows if row.get(metric) is not None]
-    step = results["step"] if results else rows[-1]["step"] if rows else 0
+    step = results["step"] if results else max([0, *(row["step"] for row in rows), *saved_steps(folder.checkpoints)])
     state = "finished" if results else "running" if is_locked(folder.lock_file) else "stopped"
     latest, best = (f"{scores[-1]:.4f}", f"{pick(scores):.4f}") if scores else ("", "")
     return Row(name, state, f"{step}/{record['total_steps']}", metric, latest, best)

@@ -7,13 +7,13 @@ from typing import Any
 from commands.inherit import with_checkpoint
 from commands.recipe import build_data, build_model, check_recipe
 from core.build import parse
-from core.checkpoint import RECORD_KEY, bare_weights, read_checkpoint
+from core.checkpoint import RECORD_KEY, read_checkpoint
 from core.config import Config, Request, compose
 from core.console import warn
 from core.downloads import locate
 from core.errors import UserError
 from core.settings import Settings
-from core.weights import load_weights
+from core.weights import load_weights, weights_for
 from data.steps import Loading
 
 
@@ -38,7 +38,7 @@ def restore(config: Config, settings: Settings, loading: Loading | None = None) 
     data = build_data(config.values, loading or Loading())
     model = build_model(settings, data.spec)
     checkpoint = read_checkpoint(locate(str(settings.checkpoint), "checkpoint"))
-    load_weights(model, bare_weights(checkpoint, model.state_dict()), f"checkpoint={settings.checkpoint}")
+    load_weights(model, weights_for(model, checkpoint), f"checkpoint={settings.checkpoint}")
     for name, trained in checkpoint.get(RECORD_KEY, {}).get("spec", {}).items():
         now = getattr(data.spec, name, trained)
         if isinstance(now, tuple | str | int | float) and now != (

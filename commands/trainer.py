@@ -10,6 +10,7 @@ import torch
 from pytorch_lightning.profilers import AdvancedProfiler, Profiler, PyTorchProfiler, SimpleProfiler
 
 from callbacks.validation import NEVER
+from commands.batch_norm import SynchronisedNorms
 from commands.devices import Devices, choose_precision
 from commands.precision import precision_plugin
 from commands.strategy import StartedRanks, make_strategy
@@ -37,12 +38,13 @@ def make_trainer(
     training, limit = settings.training, settings.validation.limit_val_batches
     limit = limit if isinstance(limit, int) else None  # The DataModule takes a share, which it rounds up.
     precisions = (choose_precision(wanted, devices) for wanted in (training.precision, settings.validation.precision))
+    synchronised = [SynchronisedNorms()] if devices.gpus and devices.place.world_size > 1 else []
     trainer = pl.Trainer(
         strategy=make_strategy(devices),
-        plugins=[precision_plugin(devices.kind, *precisions), StartedRanks(devices.place), *plugins],
+        plugins=[precision_plugin(devices.kind, *precisions), StartedRanks(devices.place), *synchronised, *plugins],
         devices=[devices.own.index] if devices.gpus else 1,
         accelerator=devices.kind,
-        sync_batchnorm=bool(devices.gpus) and devices.place.world_size > 1,
+        sync_batchnorm=bool(synchronised),
         callbacks=list(callbacks),
         default_root_dir=folder,
         # One endless epoch. Our callbacks log, save and validate by the step.

@@ -2,27 +2,29 @@
 
 import dataclasses
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from callbacks.checkpoints import Checkpoints
 from callbacks.context import RunContext
+from callbacks.seeding import seed_globals
 from commands import start
 from commands.devices import Devices, choose_precision, plan_loading
 from commands.placement import open_data, place_run
 from commands.recipe import build_data, build_model, compile_model
-from commands.report import how_to_type, show_scores
+from commands.report import how_to_type, show_scores, suggest_small_settings
 from commands.trainer import make_trainer
 from commands.training_callbacks import make_callbacks, make_log
 from core import checkpoint as checkpoint_format
-from core.build import user_path
 from core.config import Config, to_yaml
 from core.console import log, logging_to, say
+from core.dataset_file import PLACE_ENDINGS, counted_from
 from core.errors import RunFailure, UserError, first_line
 from core.files import locked, make_folder, replacing, write_json
-from core.identity import RANKS
-from core.protocols import AddsRunFiles, MakesFakeBatch, QualifiesScores, SettlesConfig
+from core.identity import RANKS, incidental_keys
+from core.protocols import AddsRunFiles, MakesFakeBatch, QualifiesScores, SettlesConfig, StartsPretrained
 from core.ranks import Ranks
 from core.settings import Settings
 from core.signals import StopRequest, stop_signals_blocked
@@ -39,12 +41,12 @@ class TrainingRun:
         self.data = build_data(config.values, plan_loading(settings, devices))
         self.facts = open_data(self.data, settings, config.choices["dataset"])
         self.spec = self.data.spec
-        self.settled = self.data.settled_config() if isinstance(self.data, SettlesConfig) else {}
-        self.run_files = self.data.run_files() if isinstance(self.data, AddsRunFiles) else {}
         if settings.debug.fake_data:
             if not isinstance(self.data, MakesFakeBatch):
                 raise UserError(f"dataset={config.choices['dataset']} cannot make fake data; drop debug.fake_data")
             self.data = RepeatedBatch(self.data.fake_batch())
+        self.settled = self.data.settled_config() if isinstance(self.data, SettlesConfig) else {}
+        self.run_files = self.data.run_files() if isinstance(self.data, AddsRunFiles) else {}
         self.placement = place_run(config, settings, self.facts, ranks.world_size)
         self.plan, self.folder, self.identity = self.placement.plan, self.placement.folder, self.placement.identity
         optimizer = ScheduledAdamW(settings.training, self.plan)
@@ -57,10 +59,19 @@ class TrainingRun:
             compile_model(self.model, settings.training.compile, settings.training.compile_backend)
         self.folder.amendments(self.identity, amend=settings.amend)
         self.resume = self._load_start() if self.placement.needs_starting_file else None
+        self.owes_pretrained = not (settings.checkpoint or settings.weight)
+        if not self.folder.record_file.exists():  # A run that has started before will hardly need the download.
+            self._load_pretrained()
         self.precision = choose_precision(settings.training.precision, devices)
 
     def _load_start(self) -> start.Resume | None:
         return start.load_start(self.model, self.settings, self.plan, self.config.request)
+
+    def _load_pretrained(self) -> None:
+        if self.owes_pretrained and isinstance(self.model, StartsPretrained):
+            seed_globals(self.settings.seed, "pretrained")
+            self.model.load_pretrained()
+        self.owes_pretrained = False
 
     def claim_folder(self, held: ExitStack) -> bool:
         """Lock the folder for as long as `held` lasts. Return False, changing nothing, if the run has finished."""
@@ -81,6 +92,8 @@ class TrainingRun:
                 self.resume = own
             elif not self.placement.needs_starting_file:  # Its checkpoints turned out to be lost.
                 self.resume = self._load_start()
+            else:
+                self._load_pretrained()
         if not self.ranks.is_first:
             held.enter_context(logging_to(self.folder.path / f"train.rank{self.ranks.rank}.log"))
         return True
@@ -115,6 +128,8 @@ class TrainingRun:
             f"Training  {plan.total_steps} steps of {plan.total_batch} "
             f"on {self.devices.describe()}, precision {self.precision}"
         )
+        if not self.devices.gpus:
+            suggest_small_settings(self.config)
         (say if settings.logging.print_config else log.info)(to_yaml(self.config.values))
         conditions = {RANKS: self.ranks.world_size, "device": self.devices.kind, "precision": self.precision}
         conditions |= {} if self.devices.gpus else {"threads": torch.get_num_threads()}
@@ -145,8 +160,9 @@ class TrainingRun:
     def _record(self, conditions: dict[str, Any]) -> dict[str, Any]:
         """What checkpoints carry, as plain values, so that later commands need nothing else."""
         values, dataset = self.config.values, self.config.values["dataset"]
-        if dataset.get("path"):
-            values = values | {"dataset": dataset | {"path": str(user_path(str(dataset["path"])).absolute())}}
+        incidental = incidental_keys(values)
+        places = [key for key in dataset if key.endswith(PLACE_ENDINGS) and f"dataset.{key}" in incidental]
+        values = values | {"dataset": dataset | {key: counted_from(Path.cwd(), dataset[key]) for key in places}}
         return {
             "format": checkpoint_format.FORMAT_VERSION,
             "run_id": self.run_id,

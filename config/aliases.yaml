@@ -21,6 +21,14 @@ dataset:
   - pattern: (?P<base>[a-z]\w*)-tflip
     means: "{base}"
     words: [variant=time_flips]
+  - pattern: audio
+    words: [model=audio_transformer]
+  - pattern: forensics
+    words: [model=forensics_vit]
+  - pattern: semantickitti|nuscenes_lidar
+    words: [model=bev_contrast]
+  - pattern: nuscenes
+    words: [model=bev_driving]
 model:
   - pattern: (rnndet|rnndet-soft|rvt-soft|pseudo_labeler)(-gen4-wsod)?
     means: rvt

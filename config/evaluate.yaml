@@ -6,6 +6,8 @@ defaults:
 use_test_set: false
 output: null  # The folder for results.json. null: under runs_dir.
 
+task: null  # A labelled folder: fit a probe on the checkpoint's frozen features, and score that.
+
 # Instead of a checkpoint: two folders of same-named files.
 predictions: null
 labels: null

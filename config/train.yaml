@@ -16,7 +16,7 @@ suffix: null  # Added to that name.
 demo: null  # null: when there is no data. true: always. false: never.
 
 checkpoint: null  # Continue from this file or URL, with its optimiser and step.
-weight: null  # Start from these weights alone: a file, a URL or hf://owner/repo[/file].
+weight: null  # Start from these weights alone: a file, a URL, or a Hub repository's id or folder.
 weight_remap: false  # Match renamed keys, and leave the rest as initialised.
 amend: false  # Let the run in run_dir take a larger training.max_steps or a new training.learning_rate.
 
@@ -26,8 +26,10 @@ monitor: {metric: val/loss, mode: min}  # Picks the best checkpoint.
 callbacks: {}
 predict: null
 export: null
+probe: null
 pseudo_label: null
 self_training: null
+weight_brings: []  # Keys that weight= takes from one of our checkpoints, since its tensors depend on them.
 evaluate_with: []  # Overrides that reported scores should use; shown at the end of a run.
 
 batch_size:  # For each rank.
@@ -46,7 +48,7 @@ training:
   betas: [0.9, 0.999]
   weight_decay: 0.0
   decay_vectors: false  # Whether biases and other 1-D parameters decay too.
-  parameter_groups: {}  # name: {match: [patterns], learning_rate: …, weight_decay: …}
+  parameter_groups: {}  # name: {match: [patterns], learning_rate: … or rate_factor: …, weight_decay: …}
   freeze: []  # Patterns of parameters to keep fixed.
   gradient_clip_val: null
   gradient_clip_algorithm: norm  # norm or value.
@@ -58,12 +60,13 @@ training:
     pct_start: 0.05  # The warm-up's share of total_steps,
     warmup_epochs: null  # or its length in epochs.
     div_factor: 100  # The rate starts at peak / div_factor,
-    final_div_factor: 10000  # and linear and cosine end at peak / final_div_factor.
+    final_div_factor: 10000  # and linear and cosine end at peak / final_div_factor. null: zero.
+    repeat_peak: false  # Begin that descent one step later.
     step_epochs: 1  # step multiplies the rate by step_gamma this often.
     step_gamma: 0.1
   compile: false  # parts: submodules with static shapes. whole: the step from batch to loss.
   compile_backend: inductor
-  max_unreadable_share: 0.0  # Training examples that may be skipped as unreadable.
+  max_unreadable_share: 0.0  # Examples that may be skipped as unreadable.
 
 validation:  # There is always one at the end.
   val_check_interval: 10000  # Optimiser steps.

@@ -27,7 +27,10 @@ def meaning(group: str, name: str) -> tuple[str, list[str]]:
 
 
 def spelled_out(words: Sequence[str], *, with_variants: bool) -> list[str]:
-    """Replace the aliases in `words`, and gather every `variant=` into one list."""
+    """Replace the aliases in `words`, and gather every `variant=` into one list.
+
+    Configs without variants have no model either, so none is implied for them.
+    """
     typed: list[str] = []
     implied: dict[str, list[str]] = {}
     for word in words:
@@ -38,7 +41,7 @@ def spelled_out(words: Sequence[str], *, with_variants: bool) -> list[str]:
         elif experiment := re.fullmatch(r"\+experiment/(.+)", key):
             word = f"+experiment/{meaning('dataset', experiment[1])[0]}={value}"
         typed.append(word)
-    keys = {key_of(word) for word in typed} - {"variant"}
+    keys = {key_of(word) for word in typed} - {"variant"} | (set() if with_variants else {"model"})
     joined = [*(word for group in _rules() for word in implied.get(group, []) if key_of(word) not in keys), *typed]
     variants = [name for word in joined if word.startswith("variant=") for name in word[8:].strip("[]").split(",")]
     others = [word for word in joined if not word.startswith("variant=")]

@@ -4,8 +4,10 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import re
 import typing
 from collections.abc import Callable, Collection, Mapping
+from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +15,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from core.config import replacement
 from core.errors import UserError, first_line, suggest
+from core.identity import INCIDENTAL_KEY
 
 T = TypeVar("T")
 _RULES = ConfigDict(extra="forbid", arbitrary_types_allowed=True, allow_inf_nan=False, coerce_numbers_to_str=True)
@@ -29,10 +32,26 @@ def target_of(node: Any, key: str) -> Callable[..., Any]:
     try:
         return getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, ValueError) as error:
+        if isinstance(error, ModuleNotFoundError) and (extra := _extra_with(error.name or "", module)):
+            raise UserError(
+                f"this recipe needs {error.name}, which comes with Tapetum's {extra} extra; "
+                f"in the checkout, run: pip install '.[{extra}]'"
+            ) from error
         raise UserError(
             f"{key}._target_={node['_target_']}: cannot be imported ({first_line(error)}); "
             "check the name and PYTHONPATH, or install the recipe's extra"
         ) from error
+
+
+def _extra_with(missing: str, importer: str) -> str | None:
+    """Return the extra that brings the missing package. It is named like the importer's recipe folder."""
+    try:
+        requirements = metadata.requires("tapetum") or []
+    except metadata.PackageNotFoundError:
+        return None
+    package = missing.partition(".")[0].replace("_", "-")
+    found = (re.match(rf"""{re.escape(package)}\b.*extra == ["'](\w+)""", line) for line in requirements)
+    return next((match[1] for match in found if match and match[1] in importer.split(".")), None)
 
 
 def annotations(target: Callable[..., Any]) -> dict[str, Any]:
@@ -47,9 +66,12 @@ def check(node: Any, key: str, supplied: Collection[str] = ()) -> dict[str, Any]
     named = {name: p for name, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     hints = annotations(target)
+    for name in convert(node.get(INCIDENTAL_KEY, []), list[str], f"{key}.{INCIDENTAL_KEY}"):
+        if name not in node:
+            raise UserError(f"{key}.{INCIDENTAL_KEY}: there is no key {name} beside it; {suggest(name, named)}")
     arguments = {}
     for name, value in node.items():
-        if name in ("_target_", "_partial_"):
+        if name in ("_target_", "_partial_", INCIDENTAL_KEY):
             continue
         if name in supplied or not (name in named or takes_any):
             raise UserError(
@@ -119,5 +141,7 @@ def _describe(error: ValidationError, key: str, value: Any) -> str:
     wish = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if problem["type"] == "dataclass_type":
         wish = "is a section; set the keys inside it"
+    if problem["type"] in ("list_type", "tuple_type") and isinstance(value, str | int | float):
+        wish = f"should be a list; put it in brackets, as in [{value}]"
     shown = "" if isinstance(value, Mapping) else f"={'null' if value is None else value}"
     return f"{where}{shown}: {wish[0].lower()}{wish[1:]}"

@@ -19,12 +19,12 @@ from core.identity import is_incidental
 
 FORMAT_VERSION = 1
 RECORD_KEY = "tapetum"
-# Lightning checkpoints from other programs pickle schedulers and configs beside the tensors. Nothing here
+# Checkpoints from other programs pickle schedulers and configs beside the tensors. Nothing here
 # needs those, so they are read as inert stand-ins. Anything else that is not plain data is refused.
 _BYSTANDERS = (
     *("builtins.getattr", "builtins.dict", "builtins.list", "builtins.int", "builtins.str", "typing.Any"),
     *("argparse.Namespace", "collections.defaultdict", "datetime.", "pathlib.", "numpy.", "omegaconf."),
-    *("torch.optim.", "pytorch_lightning.", "lightning_fabric.", "lightning."),
+    *("torch.optim.", "pytorch_lightning.", "lightning_fabric.", "lightning.", "ml_collections.", "easydict."),
 )
 # These say nothing about the file, so it must not be set aside for them.
 _PASSING_TROUBLE = (errno.EIO, errno.ESTALE, errno.EACCES, errno.EPERM, errno.ENOMEM, errno.EMFILE, errno.ETIMEDOUT)
@@ -54,7 +54,7 @@ def _stand_in(name: str) -> Any:
     def new_mapping(cls: type, *arguments: Any) -> OrderedDict[Any, Any]:
         return OrderedDict()  # PyTorch's reader fills only the mappings that it knows.
 
-    is_mapping = name.endswith(("defaultdict", "AttributeDict"))
+    is_mapping = name.endswith(("defaultdict", "AttributeDict", "EasyDict"))
     return type("StandIn", (_Inert,), {"__new__": new_mapping} if is_mapping else {})
 
 
@@ -108,6 +108,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     checkpoint: dict[str, Any] = {"state_dict": content}
     if isinstance(content, Mapping) and "state_dict" in content:
         checkpoint = dict(content)
+    elif isinstance(content, Mapping) and isinstance(content.get("model"), Mapping):  # As plain training loops save.
+        checkpoint = {"state_dict": content["model"]}
     weights = checkpoint["state_dict"]
     if not (isinstance(weights, Mapping) and weights and all(isinstance(item, Tensor) for item in weights.values())):
         raise UnreadableCheckpoint(f"{path}: holds no weights; give a checkpoint or a state dict")

@@ -1,7 +1,6 @@
 """A run's checkpoint files: `last.ckpt`, `best.ckpt`, and `step-N.ckpt` for the newest and the best few."""
 
 import itertools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from core.checkpoint import RECORD_KEY, UnreadableCheckpoint, read_checkpoint
 from core.console import warn
 from core.files import link_or_copy
+from core.run_folder import saved_steps
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,7 @@ class CheckpointStore:
         return self.folder / f"step-{step:08}.ckpt"
 
     def steps(self) -> list[int]:
-        """Newest first, by name: modification times do not survive a copy."""
-        names = (re.fullmatch(r"step-(\d{8,})\.ckpt", path.name) for path in self.folder.glob("step-*.ckpt"))
-        return sorted((int(name[1]) for name in names if name), reverse=True)
+        return saved_steps(self.folder)
 
     def newest(self) -> tuple[Path, dict[str, Any]] | None:
         """Return the newest checkpoint that reads whole. Those that do not are set aside, never deleted."""

@@ -103,7 +103,7 @@ def without_dataset_file(request: Request) -> Request:
         return request
     base, values = read_dataset_file(Path(given).expanduser() if given.startswith("~/") else Path(given))
     overrides = [f"dataset={base}" if words.key_of(word) == "dataset" else word for word in request.overrides]
-    layer = _merged(request.inherited.get("dataset", {}), values)
+    layer = merged(request.inherited.get("dataset", {}), values)
     return replace(request, overrides=overrides, inherited=request.inherited | {"dataset": layer})
 
 
@@ -130,10 +130,10 @@ def _making_way(inherited: Values, path: list[str], given: Mapping[Any, Any]) ->
     return inherited if fits else {key: value for key, value in inherited.items() if key != name}
 
 
-def _merged(lower: Any, upper: Any) -> Any:
+def merged(lower: Any, upper: Any) -> Any:
     if not (isinstance(lower, Mapping) and isinstance(upper, Mapping)):
         return upper
-    return {**lower, **{key: _merged(lower.get(key), value) for key, value in upper.items()}}
+    return {**lower, **{key: merged(lower.get(key), value) for key, value in upper.items()}}
 
 
 def compose(typed: Request) -> Config:

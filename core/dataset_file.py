@@ -12,6 +12,7 @@ from core.tables import numbered_lines
 DEFAULT_BASE = "events"
 MAX_BYTES = 1 << 20
 MAX_VALUES = 10_000
+PLACE_ENDINGS = ("path", "paths", "_file")  # Of the keys that say where data lies.
 
 
 class _Loader(yaml.SafeLoader):
@@ -42,6 +43,16 @@ def _count(value: Any, budget: int) -> int:
     return budget
 
 
+def counted_from(folder: Path, paths: Any) -> Any:
+    """Make a key's path, or its list of paths, independent of the working directory."""
+    if isinstance(paths, list):
+        return [counted_from(folder, path) for path in paths]
+    if paths is None:
+        return None
+    text = str(paths)
+    return str(Path(text).expanduser() if text == "~" or text.startswith("~/") else folder / text)
+
+
 def read_dataset_file(path: Path) -> tuple[str, dict[str, Any]]:
     """Return the dataset that the file builds on, and its keys. Its paths count from its own folder."""
     if not path.is_file():
@@ -59,8 +70,5 @@ def read_dataset_file(path: Path) -> tuple[str, dict[str, Any]]:
     bases = [base for base in values.pop("defaults", None) or [] if base != "_self_"]
     base = str(values.pop("base", None) or (bases[0] if bases else DEFAULT_BASE))
     values.setdefault("path", ".")
-    for key, value in values.items():
-        if str(key).endswith(("path", "_dir")) and value is not None:
-            own = Path(str(value))
-            values[key] = str(own.expanduser() if str(value).startswith("~/") else path.parent / own)
-    return base, values
+    places = [key for key in values if str(key).endswith((*PLACE_ENDINGS, "_dir"))]
+    return base, values | {key: counted_from(path.parent, values[key]) for key in places}

@@ -1,6 +1,7 @@
 """Finding the file that `checkpoint=` or `weight=` names: on disk, at a URL, or on the Hugging Face Hub."""
 
 import hashlib
+import re
 import shutil
 import urllib.request
 from http.client import HTTPException
@@ -13,6 +14,7 @@ from core.files import locked, make_folder, replacing
 DOWNLOADS = Path("datasets/downloads")
 MAX_DOWNLOAD_BYTES = 16 << 30
 TIMEOUT_SECONDS = 30
+HUB_FILE = "model.safetensors"
 
 
 def locate(source: str, key: str) -> Path:
@@ -21,11 +23,20 @@ def locate(source: str, key: str) -> Path:
         return path
     if (path / "checkpoints" / "last.ckpt").is_file():
         raise UserError(f"{key}={source} is a run folder; give its checkpoints/best.ckpt or checkpoints/last.ckpt")
+    if (path / HUB_FILE).is_file():
+        return path / HUB_FILE
     if source.startswith(("http://", "https://")):
         return _download(source, key)
-    if source.startswith("hf://"):
+    if source.startswith("hf://") or _is_hub_id(source):
         return _from_hub(source, key)
     raise UserError(f"{key}={source}: no such file; check the path")
+
+
+def _is_hub_id(source: str) -> bool:
+    """`owner/repo`, unless it looks like a mistyped path."""
+    path = Path(source)
+    is_local = path.parent.exists() or path.suffix in (".ckpt", ".pt", ".pth", ".bin", ".safetensors")
+    return bool(re.fullmatch(r"\w[\w-]*/[\w.-]+", source)) and not is_local
 
 
 def _download(url: str, key: str) -> Path:
@@ -58,6 +69,8 @@ def _from_hub(source: str, key: str) -> Path:
         raise UserError(f"{key}={source} needs the Hub's client; run `pip install huggingface-hub`") from error
     parts = source.removeprefix("hf://").split("/", 2)
     try:
-        return Path(hf_hub_download("/".join(parts[:2]), parts[2] if len(parts) > 2 else "model.safetensors"))
+        return Path(hf_hub_download("/".join(parts[:2]), parts[2] if len(parts) > 2 else HUB_FILE))
     except Exception as error:  # The client raises its own errors, and those of whichever HTTP library it uses.
-        raise UserError(f"{key}={source}: not found ({first_line(error)}); use hf://owner/repo[/file]") from error
+        raise UserError(
+            f"{key}={source}: not found ({first_line(error)}); give a file, or hf://owner/repo[/file]"
+        ) from error

@@ -33,6 +33,12 @@ def first_line(error: BaseException) -> str:
     return lines[0][:200].rstrip(".") if lines else type(error).__name__
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """By name and text, since nothing here may wait for PyTorch's import, and its CPU allocator has no error type."""
+    is_torchs = type(error).__name__ == "OutOfMemoryError" or "DefaultCPUAllocator" in str(error)
+    return is_torchs or isinstance(error, MemoryError)
+
+
 def suggest(word: str, known: Iterable[str], *, most: int = 12) -> str:
     """Return "did you mean …?" for a near miss, and the choices otherwise."""
     choices = sorted(known)

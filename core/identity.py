@@ -14,7 +14,9 @@ _INCIDENTAL = (
     *("hardware.*", "checkpointing.*", "logging.*", "logger.*", "wandb.*", "slurm.*", "sweep.*", "callbacks.pictures*"),
     *("evaluate_with", "debug.profiler", "debug.detect_anomaly", "debug.attach_port", "training.max_unreadable_share"),
     *("predict.*", "export.*", "dataset.cache_dir", "pseudo_label.*", "model.pseudo_label.*", "self_training.*"),
+    *("probe.*", "weight_brings", "dataset.more_paths", "dataset.hub_name"),
 )
+INCIDENTAL_KEY = "_incidental_"  # Beside a `_target_`, it lists more of them.
 AMENDABLE = (
     "training.max_steps",
     "training.max_epochs",
@@ -33,9 +35,19 @@ def is_incidental(key: str) -> bool:
     return _matches(key, _INCIDENTAL)
 
 
+def incidental_keys(values: Values) -> set[str]:
+    """Return the shared ones, and those that a recipe lists."""
+    flat = flatten(values)
+    lists = {key: names for key, names in flat.items() if key.endswith(f".{INCIDENTAL_KEY}")}
+    listed = [key.removesuffix(INCIDENTAL_KEY) + name for key, names in lists.items() for name in names]
+    patterns = (*_INCIDENTAL, *lists, *listed, *(f"{key}.*" for key in listed))
+    return {key for key in flat if _matches(key, patterns)}
+
+
 def identity_of(values: Values, facts: Mapping[str, Any]) -> Values:
     """Return the settings that affect the result, flat, along with `facts` about the data, files and ranks."""
-    flat = {key: value for key, value in flatten(values).items() if not is_incidental(key)} | dict(facts)
+    incidental = incidental_keys(values)
+    flat = {key: value for key, value in flatten(values).items() if key not in incidental} | dict(facts)
     # Settings that are off are left out, so a later release can add one without renaming every run.
     kept = {key: value for key, value in flat.items() if not (value is None or value is False or value in ([], {}))}
     return json.loads(json.dumps(kept, sort_keys=True), parse_float=_whole_if_whole)

@@ -39,9 +39,9 @@ class Agreement:
         return ", ".join(f"{name} within {difference:.1e}" for name, difference in self.largest.items())
 
 
-def open_session(model: bytes) -> onnxruntime.InferenceSession:
+def open_session(model: bytes, threads: int | None = None) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+    options.intra_op_num_threads, options.log_severity_level = threads or torch.get_num_threads(), 3
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Others need the cores between two runs.
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 

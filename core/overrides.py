@@ -15,7 +15,7 @@ from core.errors import UserError
 MAX_TRIALS = 1000
 # Paths and names are taken as typed: to Hydra, blanks, commas, brackets, = and $ would be syntax.
 _TEXT_KEY = re.compile(
-    r"(.*[._])?(path|dir|file|folder|name|marker)|checkpoint|weight|source|output|predictions|labels|suffix"
+    r"(.*[._])?(path|dir|file|folder|name|marker|pattern)|checkpoint|weight|source|output|predictions|labels|suffix|task"
 )
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from core.errors import UserError
 from core.settings import Settings
 
+FAKE_EPOCH_STEPS = 100  # For schedules that count in epochs.
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -25,6 +27,8 @@ class Plan:
             epoch = math.ceil(limit / training.accumulate_grad_batches)
         elif examples_per_epoch is not None:
             epoch = max(int(examples_per_epoch * (limit or 1)) // total_batch, 1)
+        elif settings.debug.fake_data:
+            epoch = FAKE_EPOCH_STEPS
         ends = [training.max_steps, training.max_epochs and _in_steps(training.max_epochs, epoch)]
         every_n_epochs = validation.check_val_every_n_epoch
         return cls(

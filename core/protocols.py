@@ -7,10 +7,12 @@ from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from core.settings import Tta
+from core.settings import ParameterGroup, Tta
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+SPLIT_NAMES: dict[str, Split] = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLIT_NAMES |= {"val": "val", "valid": "val", "validation": "val"}
 Picture = NDArray[np.uint8]  # (height, width, 3)
 
 
@@ -80,6 +82,27 @@ class AdaptsWeights(Protocol):
     """A LightningModule that fits weights to itself, given the config of the dataset that they were trained on."""
 
     def adapt_weights(self, weights: Mapping[str, Any], trained_on: Mapping[str, Any]) -> dict[str, Any]: ...
+
+
+@runtime_checkable
+class ImportsWeights(Protocol):
+    """A LightningModule that brings the weights of another program into its own names and layout."""
+
+    def import_weights(self, weights: Mapping[str, Any]) -> dict[str, Any]: ...
+
+
+@runtime_checkable
+class StartsPretrained(Protocol):
+    """A LightningModule with a part to download. It is asked only when a run has no other weights to start from."""
+
+    def load_pretrained(self) -> None: ...
+
+
+@runtime_checkable
+class NamesParameterGroups(Protocol):
+    """A LightningModule whose parts have rates and decays of their own. `training.parameter_groups` beats them."""
+
+    def parameter_groups(self) -> Mapping[str, ParameterGroup]: ...
 
 
 @runtime_checkable

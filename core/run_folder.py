@@ -1,6 +1,7 @@
 """The folder that holds one run."""
 
 import json
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import suppress
@@ -104,6 +105,12 @@ class RunFolder:
         write_text(self.path / "config.yaml", to_yaml(config.values))
         if diff:
             write_text(self.path / start["git"]["diff"], diff)
+
+
+def saved_steps(checkpoints: Path) -> list[int]:
+    """Newest first, by name: modification times do not survive a copy."""
+    names = (re.fullmatch(r"step-(\d{8,})\.ckpt", path.name) for path in checkpoints.glob("step-*.ckpt"))
+    return sorted((int(name[1]) for name in names if name), reverse=True)
 
 
 def _code_of(start: dict[str, Any]) -> Any:

@@ -50,10 +50,11 @@ class Scheduler:
     total_steps: PositiveInt | None
     pct_start: Fraction
     warmup_epochs: NonNegative | None
-    div_factor: Divisor
-    final_div_factor: Divisor
+    div_factor: Divisor | None
+    final_div_factor: Divisor | None
     step_epochs: PositiveInt
     step_gamma: Fraction
+    repeat_peak: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class ParameterGroup:
     match: Patterns
     learning_rate: NonNegative | None = None
     weight_decay: NonNegative | None = None
+    rate_factor: NonNegative | None = None
 
 
 @dataclass(frozen=True)
@@ -229,10 +231,12 @@ class Settings:
     callbacks: dict[str, dict[str, Any] | None]
     predict: dict[str, Any] | None
     export: dict[str, Any] | None
+    probe: dict[str, Any] | None
     pseudo_label: dict[str, Any] | None
     self_training: dict[str, Any] | None
     model_name: FileName
     monitor: Monitor
+    weight_brings: tuple[str, ...]
     evaluate_with: tuple[str, ...]
     seed: Count
     run_dir: Path | None

@@ -6,7 +6,7 @@ import itertools
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +22,7 @@ _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[{other}' ]\d{{3}})+(?:[{mark}]\d*)?") for mark, other in (".,", ",.")
 }
 _COMMENT = re.compile(r"%|#(?![A-Z/0]+[!?]|N/A)")  # Not a spreadsheet's #DIV/0! or #N/A.
+_KEPT_AS_TEXT = re.compile(r"""^="(.*)"$|^'(?=[\d=+@-])""")  # How spreadsheets guard a cell.
 _NUMBER = re.compile(r"[+-]?(?:\d[\d.,' ]*|[.,]\d+)(?:[eE][+-]?\d+)?")
 
 
@@ -41,14 +42,14 @@ def text_encoding(start: bytes) -> str | None:
     return "utf-8-sig"
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: Path, longest: int = MAX_LINE_CHARACTERS) -> Iterator[tuple[int, str]]:
     with path.open("rb") as raw:
         encoding = text_encoding(raw.read(1 << 16))
     if encoding is None:
         raise UserError(f"{path}: not a text file; save it as CSV or plain text")
     with path.open(encoding=encoding, errors="replace") as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), start=1):
-            if len(line) == MAX_LINE_CHARACTERS:
+        for number, line in enumerate(iter(lambda: file.readline(longest), ""), start=1):
+            if len(line) == longest:
                 raise UserError(f"{path}, line {number}: longer than the limit of 64 KB; put each row on its own line")
             yield number, line
 
@@ -60,7 +61,7 @@ def _split(line: str, delimiter: str | None) -> list[str]:
         # A unit in brackets belongs to the heading before it.
         line = re.sub(r"\s+(?=[(\[])", "", line.replace("\t", " ").strip())
     cells = next(csv.reader([line], delimiter=delimiter or " ", skipinitialspace=True), [])
-    return [re.sub(r"""^="(.*)"$|^'(?=[\d=+@-])""", r"\1", cell.strip()) for cell in cells]
+    return [_KEPT_AS_TEXT.sub(r"\1", cell.strip()) for cell in cells]
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,34 @@ def _is_number(cell: str, mark: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def rows_under_heading(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield the line number and the named cells of each row of a table of text. Names in it stay as they are."""
+
+    def cells(line: str, delimiter: str) -> list[str]:
+        row = next(csv.reader([line.strip("\ufeff\x1a\x00\r\n")], delimiter=delimiter, skipinitialspace=True), [])
+        return [_KEPT_AS_TEXT.sub(r"\1", cell.strip().strip("\u200b")) for cell in row]
+
+    def headings(line: str, delimiter: str) -> list[str]:
+        return [re.sub(r"[\W_]", "", cell).lower() for cell in cells(line, delimiter)]
+
+    if not path.is_file():
+        raise UserError(f"{path}: no such file; restore it")
+    wanted, lines = [column.lower() for column in columns], numbered_lines(path)
+    marks = ((line, mark) for _, line in lines for mark in "\t;|,")
+    line, delimiter = next(((line, mark) for line, mark in marks if set(wanted) <= set(headings(line, mark))), ("", ""))
+    if not delimiter:
+        raise UserError(f"{path}: has no heading with {', '.join(columns)}; add one")
+    heading = headings(line, delimiter)
+    places = [heading.index(name) for name in wanted]
+    for number, line in lines:
+        row = cells(line, delimiter)
+        if not any(row) or headings(line, delimiter) == heading or (len(row) < len(heading) and _COMMENT.match(row[0])):
+            continue
+        if len(row) <= max(places) or any(row[len(heading) :]):
+            raise UserError(f"{path}, line {number}: has {len(row)} cells, not {len(heading)}; correct it")
+        yield number, {column: row[place] for column, place in zip(columns, places, strict=True)}
 
 
 def as_cell(text: str) -> str:

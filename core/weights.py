@@ -2,13 +2,23 @@
 
 import difflib
 from collections.abc import Mapping
+from typing import Any
 
 from torch import Tensor, nn
 
+from core.checkpoint import RECORD_KEY, bare_weights
 from core.console import say
 from core.errors import UserError, some
+from core.protocols import ImportsWeights
 
 MIN_SIMILARITY = 0.6
+
+
+def weights_for(model: nn.Module, checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Return a file's weights under the model's names."""
+    weights = bare_weights(checkpoint, model.state_dict())
+    is_foreign = RECORD_KEY not in checkpoint and weights.keys() != model.state_dict().keys()
+    return model.import_weights(weights) if is_foreign and isinstance(model, ImportsWeights) else weights
 
 
 def match_renamed(wanted: Mapping[str, Tensor], offered: Mapping[str, Tensor]) -> dict[str, str]:

@@ -11,6 +11,7 @@ from torch import nn
 
 from core.errors import UserError, some
 from core.plan import Plan
+from core.protocols import NamesParameterGroups
 from core.settings import Training
 from modules.schedule import Schedule, rate_factor
 
@@ -60,6 +61,10 @@ class ScheduledAdamW:
                     raise UserError(
                         f"training.parameter_groups: {name} is in {owners[name]} and {group}; keep it in one"
                     )
+        named = dict(model.parameter_groups()) if isinstance(model, NamesParameterGroups) else {}
+        for group, options in named.items():
+            owners = dict.fromkeys(matching(model, options.match, group), group) | owners
+        named |= training.parameter_groups
         ratio = self.plan.total_batch / training.reference_batch_size
         scale = {None: 1.0, "linear": ratio, "sqrt": math.sqrt(ratio)}[training.scale_learning_rate]
         groups: dict[str, dict[str, Any]] = {}
@@ -67,8 +72,9 @@ class ScheduledAdamW:
             if not parameter.requires_grad:
                 continue
             group = owners.get(name, DEFAULT_GROUP)
-            own = training.parameter_groups.get(group) if name in owners else None
+            own = named.get(group) if name in owners else None
             rate = own.learning_rate if own and own.learning_rate is not None else training.learning_rate
+            rate *= own.rate_factor if own and own.rate_factor is not None else 1
             decay = own.weight_decay if own and own.weight_decay is not None else training.weight_decay
             if decay and parameter.ndim <= 1 and not training.decay_vectors:
                 group, decay = f"{group}_no_decay", 0.0

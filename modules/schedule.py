@@ -18,7 +18,7 @@ def rate_factor(options: Scheduler, plan: Plan) -> Callable[[int], float]:
     total = options.total_steps or plan.total_steps
     warmup = options.pct_start * total if options.warmup_epochs is None else plan.in_steps(options.warmup_epochs)
     peak = max(warmup - 1, 0)
-    first, floor = 1 / options.div_factor, 1 / options.final_div_factor
+    first, floor = (1 / divisor if divisor else 0.0 for divisor in (options.div_factor, options.final_div_factor))
     decay_every = plan.in_steps(options.step_epochs) if options.kind == "step" else 0
 
     def factor(step: int) -> float:
@@ -28,7 +28,7 @@ def rate_factor(options: Scheduler, plan: Plan) -> Callable[[int], float]:
             return 1.0
         if options.kind == "step":
             return options.step_gamma ** (step // decay_every)
-        progress = min((step - peak) / max(total - 1 - peak, 1e-9), 1)
+        progress = min(max(step - peak - options.repeat_peak, 0) / max(total - 1 - peak, 1e-9), 1)
         remaining = 1 - progress if options.kind == "linear" else (1 + math.cos(math.pi * progress)) / 2
         return floor + (1 - floor) * remaining
 

@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 import torch
 
-from commands.recipe import build_data
+from commands.recipe import build_data, build_model
+from core.build import parse
 from core.config import Request, compose
+from core.settings import Settings
 from data.steps import Loading
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -138,3 +140,19 @@ def commit_all(folder):
     for words in (["init"], ["add", "."], [*author, "commit", "-m", "all"]):
         subprocess.run(["git", *words], cwd=folder, check=True, capture_output=True)
     return folder
+
+
+def reference_tensors(name):
+    with np.load(ROOT / "tests" / "reference" / name) as arrays:
+        return {key: torch.from_numpy(arrays[key]) for key in arrays}
+
+
+def recipe_model(*overrides, spec=None):
+    values = config_values(*overrides)
+    return build_model(parse(Settings, values), spec or build_data(values, Loading()).spec)
+
+
+def opened_data(*overrides, splits=("train", "val"), **loading):
+    data = event_data(*overrides, **loading)
+    data.description = data.open(splits)
+    return data

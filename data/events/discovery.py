@@ -1,7 +1,6 @@
 """Finding the raw recordings under a folder, and the labels that belong to each."""
 
 import json
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -13,18 +12,18 @@ from typing import Literal
 from core.console import warn
 from core.errors import UserError, some
 from core.files import file_digest
-from core.protocols import Split
+from core.protocols import SPLIT_NAMES, Split
 from core.tables import TextTable
 from data.events.label_files import CLASS_NAMES_FILE, LabelFile, names_boxes, read_label_file
 from data.events.raw import first_bytes, format_of
 from data.events.readers.arrays import Stored
 from data.events.readers.columns import named_order
 from data.events.readers.source import Reading
+from data.listing import folders_under
 
 PREDICTIONS_RECORD = "predictions.json"  # Lists what `predict` wrote, which must not pass for labels.
 MAX_FILES = 1_000_000
-SPLIT_FOLDERS: dict[str, Split] = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-SPLIT_FOLDERS |= {"val": "val", "valid": "val", "validation": "val"}
+SPLIT_FOLDERS = SPLIT_NAMES
 EVENT_SUFFIXES = (".h5", ".hdf5", ".dat", ".raw", ".aedat4", ".aedat", ".npy", ".npz")  # Of two copies, the first.
 _LABEL_WORDS = "bbox|bboxes|boxes|labels?|annotations?|tracks|gt"
 # Names that say what a file or folder holds, not which recording it is.
@@ -50,26 +49,13 @@ def is_converted(folder: Path) -> bool:
 
 def walk(root: Path) -> Iterator[Path]:
     """Yield visible files and converted recordings in order of name, following each link once."""
-    seen, count = set(), 0
-    for name, folders, files in os.walk(root, followlinks=True, onerror=_refuse):
-        folder = Path(name)
-        is_ours = folder != root and any(marker in files for marker in ("run.json", "sweep.json", "CACHEDIR.TAG"))
-        if folder.resolve() in seen or is_ours or is_converted(folder):
-            yield from [folder] * is_converted(folder)
-            folders.clear()
+    for folder, children, files in folders_under(root, MAX_FILES):
+        if is_converted(folder):
+            children.clear()
+            yield folder
             continue
-        seen.add(folder.resolve())
-        folders[:] = sorted(child for child in folders if not child.startswith((".", "__MACOSX")))
-        if (count := count + len(files)) > MAX_FILES:
-            raise UserError(f"{root}: has more than the limit of {MAX_FILES:,} files; give the recordings' own folder")
         predicted = predicted_files(folder) if PREDICTIONS_RECORD in files else {}
-        yield from (
-            folder / file for file in sorted(files) if not file.startswith((".", "~$")) and file not in predicted
-        )
-
-
-def _refuse(error: OSError) -> None:
-    raise UserError(f"{error.filename}: cannot be listed ({error.strerror}); check its permissions")
+        yield from (folder / file for file in files if file not in predicted)
 
 
 def predicted_files(folder: Path) -> dict[str, str | None]:

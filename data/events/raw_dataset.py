@@ -16,6 +16,7 @@ from core.parallel import map_unordered, usable_cores
 from core.protocols import Split
 from core.seeds import derive_seed
 from core.types import Count, Fraction
+from data.cache import DEFAULT_CACHE
 from data.events.classes import classes_of
 from data.events.convert import Job, convert_all, convert_dataset, report
 from data.events.discovery import RawRecording, find_recordings
@@ -29,7 +30,6 @@ from data.events.stores import Storage
 from data.events.survey import Survey, joint_extent, show_remarks, work_out_sensor
 
 CACHE_VERSION = 1  # Part of every key, so that another version converts again instead of misreading.
-DEFAULT_CACHE = Path("datasets") / "cache"
 CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# Converted recordings; Tapetum makes them again.\n"
 
 

@@ -37,9 +37,8 @@ def box_problems(
     height, width = sensor_hw
     inside = (np.minimum(x + w, width) - x.clip(0)).clip(0) * (np.minimum(y + h, height) - y.clip(0)).clip(0)
     repeated = np.ones(len(rows), bool)
-    repeated[
-        np.unique(np.column_stack([labels.records["t"].astype(np.float64), rows]), axis=0, return_index=True)[1]
-    ] = False
+    timed_rows = np.column_stack([labels.records["t"].astype(np.float64), rows])
+    repeated[np.unique(timed_rows, axis=0, return_index=True)[1]] = False
     is_other = classes.translate(labels.records["class_id"], labels.names) == DROPPED if classes else w < w
     checks: Mapping[str, NDArray[np.bool_]] = {
         "has no area": (w <= 0) | (h <= 0),

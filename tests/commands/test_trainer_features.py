@@ -144,6 +144,17 @@ def test_non_finite_numbers_stop_the_run_and_are_never_saved(train, tmp_path, mo
     assert not (tmp_path / "run/results.json").exists()
 
 
+def test_status_counts_the_steps_that_were_saved_but_not_logged(train, tapetum, monkeypatch):
+    monkeypatch.setenv("MISHAP", "SIGTERM:step:2")
+    assert train(MISHAP, "logging.train.log_every_n_steps=100").status == 75
+    assert "stopped  3/12" in tapetum("status", "run").succeeded().out
+
+
+def test_running_out_of_memory_gets_one_line(train, monkeypatch):
+    monkeypatch.setenv("MISHAP", "memory:step:1")
+    train(MISHAP).refused("out of memory", "batch_size.train", status=1)
+
+
 def test_anomaly_detection_names_the_operation(train, monkeypatch):
     monkeypatch.setenv("MISHAP", "nan-weights:step:1")
     with pytest.raises(RuntimeError, match="MseLossBackward0"):

@@ -8,6 +8,8 @@ from commands.recipe import check_recipe
 from commands.train import configure
 from core.build import parse
 from core.config import Request, compose, flatten, group_options
+from core.errors import UserError
+from core.identity import identity_of
 from core.settings import Settings
 from tests.support import ROOT, config_values
 
@@ -51,7 +53,8 @@ def test_every_pair_file_is_named_after_a_model_and_a_dataset():
 def test_every_experiment_passes_the_checks(path):
     config = compose(Request("train", [f"dataset={path.parent.name}", f"+experiment/{path.parent.name}={path.name}"]))
     check_recipe(config)
-    assert parse(Settings, config.values).model["size"] == path.stem.replace("cpu_small", "tiny")
+    settings = parse(Settings, config.values)
+    assert settings.training.max_steps <= 1500 if path.stem == "cpu_small" else settings.model["size"] == path.stem
 
 
 def test_the_command_line_beats_the_experiment_which_beats_the_pair():
@@ -80,3 +83,16 @@ def test_without_data_a_run_becomes_the_demo_but_keeps_what_was_typed(tmp_path, 
         "datasets/gen1",
         400_000,
     )
+
+
+def test_a_recipe_lists_the_keys_that_make_no_other_run():
+    def identity(*words):
+        return identity_of(config_values("dataset=nuscenes", *words), {})
+
+    assert identity("dataset.masks_path=moved") == identity() != identity("dataset.split.val_share=0.5")
+    listed = "dataset._incidental_=[split]"
+    assert (
+        identity(listed, "dataset.split.val_share=0.5") == identity(listed) != identity(listed, "dataset.masks_path=a")
+    )
+    with pytest.raises(UserError, match="did you mean masks_path"):
+        check_recipe(compose(Request("train", ["dataset=nuscenes", "dataset._incidental_=[mask_path]"])))

@@ -24,7 +24,9 @@ class Mishap(pl.Callback):
             return
         if what == "bug":
             raise ZeroDivisionError("a bug on one rank")
-        if what == "nan-weights":
+        if what == "memory":
+            torch.empty(1 << 60, dtype=torch.uint8, device=module.device)
+        elif what == "nan-weights":
             next(module.parameters()).data.fill_(torch.nan)
         elif what == "nan-buffer":
             next(module.buffers()).fill_(torch.nan)
