@@ -1,0 +1,68 @@
+"""`tapetum predict` for audio: embeddings of files."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+from torch import Tensor
+
+from core.console import ProgressBar, say, warn
+from core.errors import UserError, counted
+from core.outputs import output_folder, save_arrays, save_table
+from data.audio.datamodule import AudioDataModule
+from data.audio.shards import members, read_member
+from data.audio.sounds import SUFFIXES, read_sound
+from data.listing import files_under
+from modules.audio.pretraining import MaskedAudio, timestamps_ms
+from ops.audio.log_mel import log_mel
+
+
+def _file_spectrogram(path: Path) -> Tensor:
+    return log_mel(read_sound(path))
+
+
+@dataclass(frozen=True)
+class Embedder:
+    model: MaskedAudio
+    data: AudioDataModule
+    timestamps: bool
+
+    def _clips(self, source: Path) -> dict[str, Callable[[], Tensor]]:
+        clips: dict[str, Callable[[], Tensor]] = {}
+        for name, path in files_under(source, (*SUFFIXES, ".tar"), "source").items():
+            if not name.lower().endswith(".tar"):
+                clips[name] = partial(_file_spectrogram, path)
+                continue
+            for member in members(path, self.data.cache_dir):
+                # Quoted, since a member's name could lead out of the output folder.
+                clips[f"{name}/{quote(member['name'], safe='%')}"] = partial(read_member, path, member)
+        if not clips:
+            raise UserError(f"source={source}: has no WAV, FLAC or OGG files and no shards of them; check the path")
+        return clips
+
+    def __call__(self, source: Path, output: Path) -> None:
+        files, scenes, problems = self._clips(source), {}, {}
+        with output_folder(output), ProgressBar("embedding", len(files)) as bar:
+            for done, (name, read) in enumerate(files.items(), start=1):
+                try:
+                    steps = self.model.embed(read()[None])[0].cpu().numpy()
+                except UserError as error:
+                    problems[name] = str(error)
+                    if len(problems) == len(files):
+                        raise
+                    warn(problems[name])
+                    continue
+                scenes[name] = steps.mean(axis=0)
+                if self.timestamps:
+                    times = timestamps_ms(len(steps)).numpy()
+                    save_arrays(output / "timestamps" / f"{name}.npz", embeddings=steps, timestamps_ms=times)
+                bar.update(done, "files")
+            save_arrays(
+                output / "embeddings.npz", files=np.array(list(scenes)), embeddings=np.stack([*scenes.values()])
+            )
+            save_table(output / "unreadable.csv", ["path", "problem"], problems.items())
+        say(f"Embedded  {counted(len(scenes), 'file')}; {len(problems)} unreadable")
+        say(f"Results   {output / 'embeddings.npz'}")
