@@ -1,0 +1,3 @@
+_target_: modules.forensics.official.ForensicsRecogniser
+dataset: forensics
+model: forensics_vit

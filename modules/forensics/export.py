@@ -1,0 +1,46 @@
+"""`tapetum export` for images: the classifier with its normalisation, as ONNX."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from core.console import say
+from core.errors import UserError, first_line
+from core.onnx_files import Agreement, exported, open_session
+from modules.forensics.detection import ForgeryDetection
+
+FORMAT_VERSION = 1
+OUTPUTS = ("score", "logit")
+
+
+class _Scoring(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.network(images)
+        return logits.sigmoid(), logits
+
+
+@dataclass(frozen=True)
+class Exporter:
+    model: ForgeryDetection
+
+    def __call__(self, output: Path) -> None:
+        spec, scoring, agreement = self.model.spec, _Scoring(self.model.network).eval(), Agreement()
+        images = torch.rand(3, 3, spec.input_size, spec.input_size, generator=torch.Generator().manual_seed(0))
+        metadata = {"tapetum_format": FORMAT_VERSION, "input_size": spec.input_size, "resize_to": spec.resize_to}
+        texts = {key: str(value) for key, value in metadata.items()}
+        try:
+            with exported(scoring, {"images": images[:2]}, OUTPUTS, texts, output) as partial, torch.no_grad():
+                session = open_session(partial.read_bytes())
+                for batch in (images, images[:1]):
+                    got = session.run(None, {"images": batch.numpy()})
+                    for name, own, wanted in zip(OUTPUTS, got, scoring(batch), strict=True):
+                        agreement.add(f"{name}s", own, wanted.numpy())
+        except RuntimeError as error:  # Not every one of timm's networks can be traced.
+            raise UserError(f"{self.model.name} cannot be exported ({first_line(error)}); train another") from error
+        say(f"Checked   against PyTorch: {agreement}")
