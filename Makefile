@@ -28,7 +28,7 @@ lint: install
 test-install: install
 	$(BIN)/python -m pytest -m install
 
-# Kills and restarts runs of several ranks.
+# The slow tests of several ranks: kills, restarts, failures and scoring.
 test-ranks: install
 	$(BIN)/python -m pytest -m ranks
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -25,6 +26,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+def pytest_collection_finish():
+    # Every validation ends with a collection, which would spend 0.4 s on the imported modules alone.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

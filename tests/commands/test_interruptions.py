@@ -63,6 +63,7 @@ def test_ranks_under_torchrun_average_their_gradients(tmp_path, tapetum):
         assert [row[key] for row in rows("two", key)] == pytest.approx([row[key] for row in rows("one", key)], rel=1e-4)
 
 
+@pytest.mark.ranks
 def test_a_failing_ranks_traceback_is_shown_and_the_others_end(tmp_path):
     done = processes.run([*TRAIN, *TOY, MISHAP, "hardware.processes=2"], tmp_path, MISHAP="bug:step:3:1")
     assert done.status == 1 and done.err.count("Traceback") == 1 and "a bug on one rank" in done.err
@@ -73,6 +74,7 @@ def test_a_bug_in_a_loader_worker_ends_the_process(tmp_path):
     assert done.status == 1 and "a bug in a worker" in done.err
 
 
+@pytest.mark.ranks
 def test_a_non_finite_loss_on_one_rank_stops_all(tmp_path):
     done = processes.run([*TRAIN, *TOY, MISHAP, "hardware.processes=2"], tmp_path, MISHAP="nan-weights:step:3:1")
     done.refused("non-finite loss at step 4", status=1)

@@ -51,7 +51,15 @@ def test_without_data_the_demo_runs_says_so_and_leaves_pictures(tapetum, tmp_pat
     assert "split test" in tapetum(*command[command.index("evaluate") :]).succeeded().out
 
 
-def test_the_final_score_is_what_evaluate_gives_at_any_batch_size_and_on_any_ranks(train, tapetum, small_gen1):
+@pytest.mark.parametrize(
+    "ways",
+    [
+        pytest.param([(1, []), (3, ["dataset=gen1", "model=rnndet"])], id="batch_size"),
+        # There are two recordings, so the third rank gets none.
+        pytest.param([(2, [f"hardware.processes={count}"]) for count in (2, 3)], id="ranks", marks=pytest.mark.ranks),
+    ],
+)
+def test_the_final_score_is_what_evaluate_gives_at_any_batch_size_and_on_any_ranks(train, tapetum, small_gen1, ways):
     # Scores of zero would agree whatever went wrong, so the model is scored on recordings that it has learnt.
     for split in ("train", "val"):
         shutil.copytree(dataset_path(small_gen1) / "val", f"seen/{split}")
@@ -65,13 +73,7 @@ def test_the_final_score_is_what_evaluate_gives_at_any_batch_size_and_on_any_ran
     assert final["val/AP_50"] > 0.1
     plain = scores_of_a_plain_pass(checkpoint("run")["state_dict"], small_gen1)
     assert [final["val/AP"], final["val/AP_50"]] == pytest.approx(plain, rel=1e-4)
-    # There are two recordings, so the third rank gets none.
-    for size, named in [
-        (1, []),
-        (3, ["dataset=gen1", "model=rnndet"]),
-        (2, ["hardware.processes=2"]),
-        (2, ["hardware.processes=3"]),
-    ]:
+    for size, named in ways:
         tapetum(
             "evaluate", "checkpoint=run/checkpoints/last.ckpt", f"batch_size.eval={size}", "output=scores", *named
         ).succeeded()

@@ -38,7 +38,7 @@ def self_train(small_gen1, *words):
     return ["self-train", SPLIT, *small_gen1, *QUICK, *LENIENT, "later.model.head.ignore_bbox_thresh=0.009", *words]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")  # A worker may leave this file and come back to it.
 def finished(tmp_path_factory, small_gen1):
     root = tmp_path_factory.mktemp("self_training") / "run"
     execute(self_train(small_gen1, "rounds=2", "round2.training.max_steps=3", f"run_dir={root}"))
@@ -116,6 +116,7 @@ def test_stopped_and_killed_in_each_stage_it_ends_with_the_same_weights(tapetum,
     assert_same_training(root / "round1", finished / "round1")
 
 
+@pytest.mark.ranks
 def test_ranks_share_one_conversion_label_as_one_process_does_and_train_on(tmp_path, small_gen1, tapetum):
     raw = f"dataset.path={dataset_path(small_gen1) / 'raw'}"
     run([*TAPETUM, *self_train(small_gen1, raw, "run_dir=run", "hardware.processes=2")], tmp_path).succeeded()
