@@ -47,6 +47,11 @@ def test_every_pair_file_is_named_after_a_model_and_a_dataset():
     assert set(group_options(Request("train"), "pair")) <= possible
 
 
+SMALLEST = {"audio": "micro", "forensics": "micro"} | dict.fromkeys(
+    ("semantickitti", "nuscenes_lidar", "nuscenes"), "small"
+)
+
+
 @pytest.mark.parametrize(
     "path", sorted((ROOT / "config/experiment").glob("*/*.yaml")), ids=lambda p: f"{p.parent.name}/{p.stem}"
 )
@@ -54,7 +59,9 @@ def test_every_experiment_passes_the_checks(path):
     config = compose(Request("train", [f"dataset={path.parent.name}", f"+experiment/{path.parent.name}={path.name}"]))
     check_recipe(config)
     settings = parse(Settings, config.values)
-    assert settings.training.max_steps <= 1500 if path.stem == "cpu_small" else settings.model["size"] == path.stem
+    smallest = SMALLEST.get(path.parent.name, "tiny")
+    assert settings.model["size"] == path.stem.replace("cpu_small", smallest)
+    assert path.stem != "cpu_small" or settings.training.max_steps <= 1500
 
 
 def test_the_command_line_beats_the_experiment_which_beats_the_pair():
