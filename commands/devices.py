@@ -110,6 +110,14 @@ def set_up_process(settings: Settings, devices: Devices) -> None:
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = reproduce.tf32 and bool(devices.gpus)
 
 
+def set_up_one_device(settings: Settings, refusal: str) -> Devices:
+    devices = choose_devices(settings.hardware)
+    if devices.are_several:
+        raise UserError(refusal)
+    set_up_process(settings, devices)
+    return devices
+
+
 def plan_loading(settings: Settings, devices: Devices) -> Loading:
     # On a CPU the model wants nearly every core for itself.
     spare = devices.cores - 1 if devices.gpus else devices.cores // 8

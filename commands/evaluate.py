@@ -7,7 +7,7 @@ from typing import Any
 
 from callbacks.progress import ScoringProgress
 from callbacks.seeding import Seeding
-from commands.devices import Devices, choose_devices, plan_loading, set_up_process
+from commands.devices import Devices, choose_devices, plan_loading, set_up_one_device, set_up_process
 from commands.inherit import with_checkpoint, with_data
 from commands.jobs import run_ranks
 from commands.recipe import build_data, build_model, check_recipe
@@ -88,10 +88,7 @@ def _probe(
 ) -> tuple[dict[str, float], dict[str, Any]]:
     if settings.probe is None:
         raise UserError(f"model={config.choices['model']} has no probe; drop task, and give dataset.path=DIR")
-    devices = choose_devices(settings.hardware)
-    if devices.are_several:
-        raise UserError("a probe runs on one device; name one")
-    set_up_process(settings, devices)
+    devices = set_up_one_device(settings, "a probe runs on one device; name one")
     trained = restore(config, settings, plan_loading(settings, devices))
     probe = build(settings.probe, "probe", model=trained.model.to(devices.own), data=trained.data)
     make_folder(output, "output")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from commands.devices import choose_devices, set_up_process
+from commands.devices import set_up_one_device
 from commands.trained import configure_from_checkpoint, restore
 from core.build import build, parse
 from core.config import Config
@@ -23,10 +23,9 @@ def run(config: Config) -> None:
     settings = parse(PredictSettings, config.values)
     if settings.predict is None:
         raise UserError(f"model={config.choices['model']} cannot predict; see docs/recipes.md for how to add that")
-    devices = choose_devices(settings.hardware)
-    if devices.are_several:
-        raise UserError("predict runs on one device; name one, or start a command for each part of the source")
-    set_up_process(settings, devices)
+    devices = set_up_one_device(
+        settings, "predict runs on one device; name one, or start a command for each part of the source"
+    )
     trained = restore(config, settings)
     predictor = build(settings.predict, "predict", model=trained.model.to(devices.own), data=trained.data)
     predictor(settings.source, settings.output)

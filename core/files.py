@@ -18,6 +18,14 @@ from core.errors import UserError
 PARTIAL_SUFFIX = ".partial"
 
 
+@contextmanager
+def naming_unreadable(path: Path, fix: str = "restore or remove it") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read ({error.strerror}); {fix}") from error
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from core.errors import RunFailure, UserError, first_line
-from core.files import locked, make_folder, sync
+from core.errors import RunFailure, first_line
+from core.files import locked, make_folder, naming_unreadable, sync
 
 DEFAULT_CACHE = Path("datasets/cache")
 
@@ -33,10 +33,8 @@ def cached(cache_dir: Path | None, kind: str, sources: Sequence[Path], fill: Cal
 
 
 def _size_and_time(path: Path) -> tuple[int, int]:
-    try:
+    with naming_unreadable(path):
         status = path.stat()
-    except OSError as error:
-        raise UserError(f"{path}: cannot be read ({error.strerror}); restore or remove it") from error
     return status.st_size, status.st_mtime_ns
 
 

@@ -6,16 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.errors import UserError
+from core.files import naming_unreadable
 
 MAX_POINTS = 5_000_000
 MAX_RANGE_M = 2000
 
 
 def count_points(path: Path, values: int) -> int:
-    try:
+    with naming_unreadable(path):
         size = path.stat().st_size
-    except OSError as error:
-        raise UserError(f"{path}: cannot be read ({error.strerror}); restore or remove it") from error
     if not size or size % (4 * values):
         raise UserError(f"{path}: {size:,} bytes are no whole scan of {values} float32 values a point; copy it again")
     if size > 4 * values * MAX_POINTS:
@@ -25,10 +24,8 @@ def count_points(path: Path, values: int) -> int:
 
 def read_points(path: Path, values: int) -> NDArray[np.float32]:
     """Return (points, 4): x, y, z and intensity as stored."""
-    try:
+    with naming_unreadable(path):
         points = np.fromfile(path, "<f4", count_points(path, values) * values).reshape(-1, values)[:, :4]
-    except OSError as error:
-        raise UserError(f"{path}: cannot be read ({error.strerror}); restore or remove it") from error
     if not (np.isfinite(points).all() and np.abs(points[:, :3]).max() <= MAX_RANGE_M):
         raise UserError(
             f"{path}: has points that are not finite or past the limit of 2 km; drop those, or check its format"

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
-from core.files import replacing, sync
+from core.files import sync
+from core.pictures import save_png
 from core.protocols import Picture
 from loggers.run_log import Sink
 
@@ -55,5 +54,4 @@ class PictureFiles(Sink):
 
     def picture(self, step: int, name: str, picture: Picture) -> None:
         self.folder.mkdir(exist_ok=True)
-        with replacing(self.folder / f"step-{step:08}_{name.replace('/', '_')}.png") as partial:
-            Image.fromarray(picture).save(partial, format="PNG")
+        save_png(picture, self.folder / f"step-{step:08}_{name.replace('/', '_')}.png")

@@ -12,11 +12,10 @@ from core.console import ProgressBar, warn
 from core.errors import UserError
 from core.protocols import SPLITS, Split
 from data.audio.shards import DAMAGED, members, read_member
-from data.audio.sounds import SUFFIXES, read_sound
+from data.audio.sounds import SUFFIXES, read_spectrogram
 from data.examples import digest, random_share
 from data.listing import files_under, size_of, split_in
 from data.steps import FEWEST_FOR_SHARE
-from ops.audio.log_mel import log_mel
 
 UNFINISHED = "UNFINISHED.txt"  # Lies in a folder that `preprocess` is still filling.
 
@@ -97,4 +96,4 @@ class Clips:
         file = int(np.searchsorted(self.first_of_file, clip, side="right")) - 1
         if file in self.members:
             return read_member(self.paths[file], self.members[file][clip - self.first_of_file[file]])
-        return log_mel(read_sound(self.paths[file]))
+        return read_spectrogram(self.paths[file])

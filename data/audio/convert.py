@@ -18,10 +18,9 @@ from core.parallel import map_unordered
 from core.protocols import SPLITS
 from data.audio.clips import UNFINISHED, stated_split
 from data.audio.shards import write_shard
-from data.audio.sounds import read_sound, sound_files
+from data.audio.sounds import read_spectrogram, sound_files
 from data.examples import Skipped, digest
 from data.listing import size_of
-from ops.audio.log_mel import log_mel
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -40,7 +39,7 @@ def _convert(job: _Job) -> tuple[str, int, list[str]]:
     def spectrograms() -> Iterator[tuple[str, Tensor]]:
         for name, path in job.files.items():
             try:
-                yield name.replace("%", "%25").replace(".", "%2E"), log_mel(read_sound(path))  # A dot ends a key.
+                yield name.replace("%", "%25").replace(".", "%2E"), read_spectrogram(path)  # A dot ends a key.
             except UserError as error:
                 problems.append(str(error))
 

@@ -12,8 +12,9 @@ from scipy.signal import firwin, resample_poly
 from torch import Tensor
 
 from core.errors import UserError, first_line
+from core.files import naming_unreadable
 from data.listing import files_under
-from ops.audio.log_mel import SAMPLE_RATE
+from ops.audio.log_mel import SAMPLE_RATE, log_mel
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3")
 MAX_SECONDS = 1800
@@ -35,11 +36,12 @@ def sound_files(source: Path) -> dict[str, Path]:
 
 
 def read_sound(path: Path) -> Tensor:
-    try:
-        with path.open("rb") as file:
-            return decode_sound(file, str(path))
-    except OSError as error:
-        raise UserError(f"{path}: cannot be read ({error.strerror}); restore or remove it") from error
+    with naming_unreadable(path), path.open("rb") as file:
+        return decode_sound(file, str(path))
+
+
+def read_spectrogram(path: Path) -> Tensor:
+    return log_mel(read_sound(path))
 
 
 def decode_sound(file: BinaryIO, name: str) -> Tensor:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from core.console import ProgressBar
 from core.errors import UserError
-from core.files import make_folder, replacing
+from core.files import make_folder
 from core.parallel import map_unordered, usable_cores
+from core.pictures import save_png
 from core.video import video_writer
 from data.events.box_files import box_rows
 from data.events.classes import DROPPED, ClassList
@@ -218,8 +218,7 @@ class Inspection:
                     if add_frame:
                         add_frame(picture)
         if self.output and sheet:
-            with replacing(self.output / f"{name}.png") as partial:
-                Image.fromarray(contact_sheet(sheet)).save(partial, "PNG")
+            save_png(contact_sheet(sheet), self.output / f"{name}.png")
         suspects = [
             {"t": int(labels.records["t"][row]), "class": names[row], "problem": problem}
             | dict(zip("xywh", (round(value, 2) for value in rows[row, :4].tolist()), strict=True))

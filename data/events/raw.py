@@ -9,6 +9,7 @@ import numpy as np
 
 from core import console
 from core.errors import UserError, counted
+from core.files import naming_unreadable
 from core.tables import text_encoding
 from data.events.readers.aedat4 import open_aedat4
 from data.events.readers.arrays import NPY_MAGIC, ZIP_MAGIC, open_array
@@ -27,11 +28,8 @@ MOST_LATE_EVENTS, MOST_LATE_SHARE = 1000, 0.01
 def first_bytes(path: Path) -> bytes:
     if path.exists() and not path.is_file():
         raise UserError(f"{path}: not an ordinary file; give a recording")
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_HEADER_BYTES)
-    except OSError as error:
-        raise UserError(f"{path}: cannot be read ({error.strerror}); check the file and its link") from error
+    with naming_unreadable(path, "check the file and its link"), path.open("rb") as file:
+        return file.read(MAX_HEADER_BYTES)
 
 
 def format_of(path: Path, start: bytes) -> str | None:

@@ -11,7 +11,7 @@ from pyarrow import parquet
 
 from core.console import say
 from core.errors import UserError, first_line, some
-from core.files import make_folder
+from core.files import make_folder, naming_unreadable
 from core.protocols import SPLIT_NAMES, Split
 from data.cache import cached
 from data.forensics.folders import NO_GENERATOR, LabelFolders, label_of
@@ -81,9 +81,6 @@ class Shard:
         self.offsets = np.load(self.folder / "offsets.npy")
 
     def image_bytes(self, row: int) -> bytes:
-        try:
-            with (self.folder / "images.bin").open("rb") as file:
-                file.seek(self.offsets[row])
-                return file.read(self.offsets[row + 1] - self.offsets[row])
-        except OSError as error:
-            raise UserError(f"{self.folder}: cannot be read ({error.strerror}); remove it and run again") from error
+        with naming_unreadable(self.folder, "remove it and run again"), (self.folder / "images.bin").open("rb") as file:
+            file.seek(self.offsets[row])
+            return file.read(self.offsets[row + 1] - self.offsets[row])

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.errors import UserError
+from core.files import naming_unreadable
 from core.protocols import Split
 from data.lidar.streets import StreetDemo
 from data.point_files import count_points, read_points
@@ -69,11 +70,9 @@ class ScanFormat(ABC):
 
     def labels(self, scan: Scan) -> NDArray[np.int64]:
         assert scan.labels
-        try:
+        with naming_unreadable(scan.labels, "restore it"):
             self.check(scan, with_labels=True)
             raw = np.fromfile(scan.labels, self.label_type).astype(np.int64) & 0xFFFF
-        except OSError as error:
-            raise UserError(f"{scan.labels}: cannot be read ({error.strerror}); restore it") from error
         table = np.zeros(1 << 16, np.int64)
         for number, ids in enumerate(self.classes.values(), start=1):
             table[list(ids)] = number

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from models.driving.encoders import CameraEncoder
+from models.driving.encoders import CameraEncoder, signed_colours
 from models.driving.pyramid import FlatPyramid, VolumePyramid, fold_height
 from ops.driving.grid import Grid, lift
 
@@ -80,7 +80,7 @@ class Backbone(nn.Module):
     def _lifted(
         self, encoder: nn.Module, images: Tensor, poses: Tensor, intrinsics: Tensor, blocks: tuple[int, int]
     ) -> tuple[Tensor, Tensor, Tensor]:
-        features, own = encoder(images / 127.5 - 1, *blocks)
+        features, own = encoder(signed_colours(images), *blocks)
         with torch.autocast(images.device.type, enabled=False):
             return *lift(features, poses, intrinsics, (images.shape[3], images.shape[4]), self.lifting_grid), own
 

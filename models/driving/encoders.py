@@ -9,6 +9,11 @@ from models import timm_networks
 _TRUNK_OPTIONS = {"features_only": True, "out_indices": (2, 3)}
 
 
+def signed_colours(images: Tensor) -> Tensor:
+    """From uint8 to [−1, 1]."""
+    return images / 127.5 - 1
+
+
 def conv_unit(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))

@@ -14,14 +14,9 @@ from core.errors import UserError, counted
 from core.outputs import output_folder, save_arrays, save_table
 from data.audio.datamodule import AudioDataModule
 from data.audio.shards import members, read_member
-from data.audio.sounds import SUFFIXES, read_sound
+from data.audio.sounds import SUFFIXES, read_spectrogram
 from data.listing import files_under
 from modules.audio.pretraining import MaskedAudio, timestamps_ms
-from ops.audio.log_mel import log_mel
-
-
-def _file_spectrogram(path: Path) -> Tensor:
-    return log_mel(read_sound(path))
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,7 @@ class Embedder:
         clips: dict[str, Callable[[], Tensor]] = {}
         for name, path in files_under(source, (*SUFFIXES, ".tar"), "source").items():
             if not name.lower().endswith(".tar"):
-                clips[name] = partial(_file_spectrogram, path)
+                clips[name] = partial(read_spectrogram, path)
                 continue
             for member in members(path, self.data.cache_dir):
                 # Quoted, since a member's name could lead out of the output folder.

@@ -17,12 +17,12 @@ from core.seeds import derive_seed, generator
 from core.types import PositiveInt
 from data.audio.clips import compiled
 from data.audio.datamodule import AudioDataModule
-from data.audio.sounds import read_sound
+from data.audio.sounds import read_spectrogram
 from data.audio.tasks import Task, read_task
 from data.examples import Skipped
 from modules.audio.classifiers import Problem, linear_score, mlp_scores
 from modules.audio.pretraining import MaskedAudio
-from ops.audio.log_mel import log_mel, standardised
+from ops.audio.log_mel import standardised
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Probe:
         with ProgressBar("embedding", len(task.files)) as bar:
             for file, path in enumerate(task.files):
                 try:
-                    spectrogram = log_mel(read_sound(path)).to(self.model.device)
+                    spectrogram = read_spectrogram(path).to(self.model.device)
                 except UserError as error:
                     skipped.add(str(error))
                     continue

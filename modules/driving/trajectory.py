@@ -11,7 +11,7 @@ from core.types import PositiveInt
 from data.driving.spec import PATH_STEP_S, DrivingBatch, DrivingSpec
 from metrics.driving import paths
 from models import timm_networks
-from models.driving.encoders import SmallEncoder
+from models.driving.encoders import SmallEncoder, signed_colours
 from modules.driving.bev import errors_of
 from modules.driving.drawing import overview
 from modules.driving.heads.base import Tensors, in_float32, mlp
@@ -52,7 +52,7 @@ class SingleImageTrajectories(ScoredModule):
 
     def _mixture(self, batch: DrivingBatch) -> tuple[Tensor, Tensor]:
         """Return (batch, modes) logits, and (batch, modes, steps, 5) in the car's frame."""
-        maps = self.encoder(batch.images[:, 0, self.spec.past_frames] / 127.5 - 1)
+        maps = self.encoder(signed_colours(batch.images[:, 0, self.spec.past_frames]))
         pooled = F.adaptive_avg_pool2d(maps[0] if self.name else maps, POOLED).flatten(1)
         speed = batch.path_facts[:, 0, 4:6].norm(dim=1, keepdim=True) / PATH_STEP_S
         raw = self.head(torch.cat([pooled, self.speed(speed / 10)], dim=1)).float()

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from data.driving.spec import FIRST_DYNAMIC, SEMANTIC_CLASSES, SKY, DrivingBatch, DrivingSpec
+from models.driving.encoders import signed_colours
 from ops.driving import losses
 from ops.driving.rendering import unprojected, warped
 from ops.geometry import scaled_intrinsics
@@ -41,7 +42,7 @@ class View:
 
     @cached_property
     def picture(self) -> Tensor:
-        return F.avg_pool2d(self.batch.images[:, self.camera, self.frame] / 127.5 - 1, self.spec.loss_stride)
+        return F.avg_pool2d(signed_colours(self.batch.images[:, self.camera, self.frame]), self.spec.loss_stride)
 
     @cached_property
     def labels(self) -> Tensor | None:

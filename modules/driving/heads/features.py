@@ -13,6 +13,7 @@ from core.errors import UserError
 from core.types import Fraction, NonNegative, Positive
 from data.driving.spec import DrivingBatch
 from models.driving.backbone import Backbone, Scene, recomputed
+from models.driving.encoders import signed_colours
 from modules.driving.heads.base import Head, HeadContext, Tensors, in_float32, summed
 from modules.driving.heads.occupancy import START_LOGIT
 from modules.driving.views import View
@@ -54,7 +55,7 @@ class FeatureHead(Head):
     def _view_losses(self, occupancy: Tensor, rows: Tensor, batch: DrivingBatch, camera: int, place: int) -> Tensors:
         view = View(self.spec, batch, camera, self.frames[place])
         with torch.no_grad():
-            target = self.targets[camera](batch.images[:, camera, view.frame] / 127.5 - 1).float().movedim(1, 3)
+            target = self.targets[camera](signed_colours(batch.images[:, camera, view.frame])).float().movedim(1, 3)
             target = F.layer_norm(target, target.shape[3:]).movedim(3, 1)
         size_hw, stride = (target.shape[2], target.shape[3]), self.spec.size_hw[0] // target.shape[2]
         with in_float32(rows):
